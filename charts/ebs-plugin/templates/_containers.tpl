@@ -1,0 +1,87 @@
+{{/*
+One container. Takes root, pod (the controller's or a node's values), name, args and mounts, and
+optionally: own (a sidecar's values), env, ports and more (any other fields).
+*/}}
+{{- define "ebs.container" -}}
+{{- $values := .root.Values }}
+{{- $own := .own | default dict }}
+{{- $image := $own.image | default $values.image }}
+{{- $level := kindIs "invalid" $own.logLevel | ternary 2 $own.logLevel | int }}
+{{- $env := .env | default list }}
+{{- with $values.proxy.http_proxy }}
+{{- $env = concat $env (list
+  (dict "name" "HTTP_PROXY" "value" .)
+  (dict "name" "HTTPS_PROXY" "value" .)
+  (dict "name" "NO_PROXY" "value" ($values.proxy.no_proxy | default ""))) }}
+{{- end }}
+{{- if $values.fips }}
+{{- $env = append $env (dict "name" "GODEBUG" "value" "fips140=on") }}
+{{- end }}
+{{- /* The user's variable replaces ours: server-side apply refuses a name that is there twice. */}}
+{{- $finalEnv := list }}
+{{- $taken := dict }}
+{{- range concat $env ($own.env | default list) | reverse }}
+{{- if not (hasKey $taken .name) }}{{ $finalEnv = prepend $finalEnv . }}{{ end }}
+{{- $_ := set $taken .name true }}
+{{- end -}}
+- name: {{ .name }}
+  image: {{ printf "%s%s:%s" ($values.image.containerRegistry | default "") $image.repository (include "ebs.text" ($image.tag | default (print "v" .root.Chart.AppVersion))) | quote }}
+  imagePullPolicy: {{ $image.pullPolicy | default $values.image.pullPolicy }}
+  {{- include "ebs.optionalFields" (merge (dict
+    "args" (concat .args (list (print "--v=" (ternary 7 $level $values.debugLogs))) ($own.additionalArgs | default list))
+    "env" $finalEnv
+    "envFrom" .pod.envFrom
+    "ports" .ports
+    "volumeMounts" (concat .mounts ($own.volumeMounts | default list))
+    "resources" ($own.resources | default .pod.resources)
+    "securityContext" ($own.securityContext | default .securityContext | default .pod.containerSecurityContext)
+    "terminationMessagePolicy" "FallbackToLogsOnError") (.more | default dict)) | nindent 2 }}
+{{- end }}
+
+{{/* The driver's container. Takes what ebs.container does, and metricsPort. */}}
+{{- define "ebs.driverContainer" -}}
+{{- $args := append .args (print "--logging-format=" .pod.loggingFormat) }}
+{{- $env := append .env (dict "name" "CSI_NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName"))) }}
+{{- $ports := list (dict "name" "healthz" "containerPort" 9808 "protocol" "TCP") }}
+{{- if .pod.enableMetrics }}
+{{- $args = append $args (printf "--http-endpoint=:%d" .metricsPort) }}
+{{- $ports = append $ports (dict "name" "metrics" "containerPort" .metricsPort "protocol" "TCP") }}
+{{- end }}
+{{- with .pod.otelTracing }}
+{{- $args = append $args "--enable-otel-tracing=true" }}
+{{- $env = concat $env (list
+  (dict "name" "OTEL_SERVICE_NAME" "value" .otelServiceName)
+  (dict "name" "OTEL_EXPORTER_OTLP_ENDPOINT" "value" .otelExporterEndpoint)) }}
+{{- end }}
+{{- $healthz := dict "path" "/healthz" "port" "healthz" }}
+{{- $more := merge (.more | default dict) (dict
+  "livenessProbe" (dict "httpGet" $healthz "initialDelaySeconds" 10 "timeoutSeconds" 10 "periodSeconds" 10 "failureThreshold" 10)
+  "readinessProbe" (dict "httpGet" $healthz "timeoutSeconds" 10 "periodSeconds" 5 "failureThreshold" 5)) }}
+{{- include "ebs.container" (dict "root" .root "pod" .pod "name" "ebs-plugin"
+  "own" (pick .pod "logLevel" "additionalArgs" "env" "volumeMounts")
+  "args" $args "env" $env "ports" $ports "mounts" .mounts "more" $more) }}
+{{- end }}
+
+{{/* The environment of the containers that call EC2. */}}
+{{- define "ebs.awsEnv" -}}
+- name: POD_NAME
+  valueFrom: {fieldRef: {fieldPath: metadata.name}}
+- name: POD_NAMESPACE
+  valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+{{- with .Values.awsAccessSecret }}
+- name: AWS_ACCESS_KEY_ID
+  valueFrom: {secretKeyRef: {name: {{ .name | quote }}, key: {{ .keyId | quote }}, optional: true}}
+- name: AWS_SECRET_ACCESS_KEY
+  valueFrom: {secretKeyRef: {name: {{ .name | quote }}, key: {{ .accessKey | quote }}, optional: true}}
+{{- end }}
+- name: AWS_EC2_ENDPOINT
+  valueFrom: {configMapKeyRef: {name: aws-meta, key: endpoint, optional: true}}
+{{- with .Values.controller.region }}
+- name: AWS_REGION
+  value: {{ . | quote }}
+{{- end }}
+{{- if .Values.fips }}
+- name: AWS_USE_FIPS_ENDPOINT
+  value: "true"
+{{- end }}
+{{- end }}

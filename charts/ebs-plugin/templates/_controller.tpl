@@ -1,0 +1,139 @@
+{{- define "ebs.controllerSocket" -}}
+/var/lib/csi/sockets/pluginproxy/csi.sock
+{{- end }}
+
+{{- define "ebs.controllerArgs" -}}
+{{- $controller := .Values.controller -}}
+- controller
+- --endpoint=unix://{{ include "ebs.controllerSocket" . }}
+- --batching={{ $controller.batching }}
+- --failover={{ include "ebs.failoverMode" . }}
+{{- if $controller.failover.placeholderNode }}
+- --failover-placeholder-node=true
+{{- end }}
+{{- if $controller.failover.detachDangling }}
+- --failover-detach-dangling=true
+{{- end }}
+{{- with $controller.k8sTagClusterId }}
+- {{ print "--k8s-tag-cluster-id=" . | quote }}
+{{- end }}
+{{- range $key, $value := $controller.extraVolumeTags }}
+- {{ printf "--extra-tags=%s=%s" $key (include "ebs.text" $value) | quote }}
+{{- end }}
+{{- if $controller.enableNodeLocalVolumes }}
+- --enable-node-local-volumes=true
+{{- end }}
+{{ include "ebs.awsArgs" . }}
+{{- end }}
+
+{{- define "ebs.awsArgs" -}}
+- {{ print "--user-agent-extra=" (.Values.controller.userAgentExtra | default "") | quote }}
+{{- if or .Values.controller.sdkDebugLog .Values.debugLogs }}
+- --aws-sdk-debug-log=true
+{{- end }}
+{{- end }}
+
+{{/* The controller's sidecars that are turned on, each with its key under sidecars. */}}
+{{- define "ebs.controllerSidecars" -}}
+{{- $controller := .Values.controller -}}
+- key: provisioner
+  container: csi-provisioner
+  service: provisioner
+  port: 3302
+  elected: true
+  args:
+    - --timeout=60s
+    - --retry-interval-max=30m
+    - --worker-threads=100
+    # Under WaitForFirstConsumer, offer the driver only the zone of the pod's node.
+    - --strict-topology=true
+    - --extra-create-metadata={{ $controller.extraCreateMetadata }}
+    - {{ print "--default-fstype=" $controller.defaultFsType | quote }}
+- key: attacher
+  container: csi-attacher
+  service: attacher
+  port: 3303
+  elected: true
+  args:
+    - --timeout=6m
+    - --retry-interval-max=5m
+    - --worker-threads=100
+    {{- if semverCompare ">=1.33.0-0" .Capabilities.KubeVersion.Version }}
+    - --feature-gates=MutableCSINodeAllocatableCount=true
+    {{- end }}
+- key: resizer
+  container: csi-resizer
+  service: resizer
+  port: 3304
+  elected: true
+  args:
+    - --timeout=60s
+    - --retry-interval-max=30m
+    - --workers=100
+    - --extra-modify-metadata={{ $controller.extraCreateMetadata }}
+    - --handle-volume-inuse-error=false
+{{- if include "ebs.snapshotsEnabled" . }}
+- key: snapshotter
+  container: csi-snapshotter
+  service: snapshotter
+  port: 3306
+  elected: true
+  args:
+    - --retry-interval-max=30m
+    - --worker-threads=100
+    - --extra-create-metadata={{ $controller.extraCreateMetadata }}
+    - --feature-gates=CSIVolumeGroupSnapshot=false
+{{- end }}
+{{- if $controller.volumeModificationFeature.enabled }}
+- key: volumemodifier
+  container: volumemodifier
+  service: volumemodifier
+  port: 3307
+  elected: true
+  args: [--timeout=60s]
+  env:
+    - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+    - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+{{- end }}
+- key: livenessProbe
+  container: liveness-probe
+  service: liveness-probe
+  port: 3305
+  args: [--probe-timeout=60s]
+{{- end }}
+
+{{/* Takes root, mounts and sidecar, an entry of ebs.controllerSidecars. */}}
+{{- define "ebs.controllerSidecar" -}}
+{{- $controller := .root.Values.controller }}
+{{- $own := get .root.Values.sidecars .sidecar.key }}
+{{- $args := prepend .sidecar.args (print "--csi-address=" (include "ebs.controllerSocket" .)) }}
+{{- if .sidecar.elected }}
+{{- $election := $own.leaderElection | default dict }}
+{{- $args = append $args (print "--leader-election=" (dig "enabled" true $election)) }}
+{{- range $key := list "leaseDuration" "renewDeadline" "retryPeriod" }}
+{{- with get $election $key }}
+{{- $args = append $args (printf "--leader-election-%s=%s" (kebabcase $key) .) }}
+{{- end }}
+{{- end }}
+{{- if ne .sidecar.key "volumemodifier" }}
+{{- $args = concat $args (list "--kube-api-qps=20" "--kube-api-burst=100") }}
+{{- end }}
+{{- end }}
+{{- $ports := list }}
+{{- if $controller.enableMetrics }}
+{{- /* The liveness probe's --http-endpoint would move /healthz too. */}}
+{{- $flag := eq .sidecar.key "livenessProbe" | ternary "--metrics-address" "--http-endpoint" }}
+{{- $args = append $args (printf "%s=:%d" $flag (int .sidecar.port)) }}
+{{- $ports = list (dict "name" .sidecar.service "containerPort" .sidecar.port "protocol" "TCP") }}
+{{- end }}
+{{- include "ebs.container" (dict "root" .root "pod" $controller "name" .sidecar.container
+  "own" $own "args" $args "env" .sidecar.env "ports" $ports "mounts" .mounts) }}
+{{- end }}
+
+{{- define "ebs.labelerContainer" -}}
+{{- $controller := .Values.controller }}
+{{- $args := concat (list "metadataLabeler" (print "--logging-format=" $controller.loggingFormat)) (include "ebs.awsArgs" . | fromYamlArray) }}
+{{- $env := append (include "ebs.awsEnv" . | fromYamlArray) (dict "name" "CSI_NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName"))) }}
+{{- include "ebs.container" (dict "root" . "pod" $controller "name" "metadata-labeler" "own" .Values.sidecars.metadataLabeler
+  "args" $args "env" (concat $env ($controller.env | default list)) "mounts" ($controller.volumeMounts | default list)) }}
+{{- end }}

@@ -1,0 +1,87 @@
+{{/* Selectors are immutable, so these labels are aws-ebs-csi-driver's. */}}
+{{- define "ebs.selectorLabels" -}}
+app.kubernetes.io/name: {{ .Values.nameOverride | default "aws-ebs-csi-driver" | trunc 63 | trimSuffix "-" | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* Takes (list $ EXTRA...), where each EXTRA is a map of more labels. */}}
+{{- define "ebs.labels" -}}
+{{- $root := first . }}
+{{- $labels := dict
+  "app.kubernetes.io/component" "csi-driver"
+  "app.kubernetes.io/managed-by" $root.Release.Service
+  "app.kubernetes.io/version" $root.Chart.AppVersion
+  "helm.sh/chart" (printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_") }}
+{{- range prepend (rest .) $root.Values.customLabels }}
+{{- $labels = mergeOverwrite $labels (. | default dict) }}
+{{- end }}
+{{- mergeOverwrite $labels (include "ebs.selectorLabels" $root | fromYaml) | toYaml }}
+{{- end }}
+
+{{/* Takes root and name, and optionally namespace, labels and annotations. */}}
+{{- define "ebs.metadata" -}}
+metadata:
+  name: {{ .name | quote }}
+  {{- with .namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels:
+    {{- include "ebs.labels" (list .root .labels) | nindent 4 }}
+  {{- with .annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{/* Writes the entries of a map that are not empty. */}}
+{{- define "ebs.optionalFields" -}}
+{{- $set := dict }}
+{{- range $key, $value := . }}
+{{- if $value }}{{ $_ := set $set $key $value }}{{ end }}
+{{- end }}
+{{- if $set }}{{ toYaml $set }}{{ end }}
+{{- end }}
+
+{{/* Helm reads every number as a float, which would print 1234567 as 1.234567e+06. */}}
+{{- define "ebs.text" -}}
+{{- if kindIs "string" . }}{{ . }}{{ else }}{{ toJson . }}{{ end }}
+{{- end }}
+
+{{- define "ebs.nodeNamespace" -}}
+{{ .Values.node.namespaceOverride | default .Release.Namespace }}
+{{- end }}
+
+{{/* A map from the name of each node DaemonSet to its values. */}}
+{{- define "ebs.nodeSets" -}}
+{{- $sets := dict "ebs-csi-node" .Values.node }}
+{{- range $name, $values := .Values.additionalDaemonSets }}
+{{- $_ := set $sets (print "ebs-csi-node-" $name) (mergeOverwrite (deepCopy $.Values.node) $values) }}
+{{- end }}
+{{- toYaml $sets }}
+{{- end }}
+
+{{- define "ebs.snapshotsEnabled" -}}
+{{- if or .Values.sidecars.snapshotter.forceEnable (.Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1") }}true{{ end }}
+{{- end }}
+
+{{/* YAML reads a bare on or off as a boolean. */}}
+{{- define "ebs.failoverMode" -}}
+{{- $mode := .Values.controller.failover.mode }}
+{{- if kindIs "bool" $mode }}{{ ternary "on" "off" $mode }}{{ else }}{{ $mode }}{{ end }}
+{{- end }}
+
+{{/* The fields that both pods take from their values. Takes root and pod. */}}
+{{- define "ebs.podFields" -}}
+{{- $secrets := list }}
+{{- range .root.Values.imagePullSecrets }}
+{{- $secrets = append $secrets (kindIs "string" . | ternary (dict "name" .) .) }}
+{{- end }}
+{{- include "ebs.optionalFields" (dict
+  "serviceAccountName" .pod.serviceAccount.name
+  "priorityClassName" .pod.priorityClassName
+  "nodeSelector" (merge (dict "kubernetes.io/os" "linux") (.pod.nodeSelector | default dict))
+  "affinity" .pod.affinity
+  "securityContext" .pod.securityContext
+  "dnsConfig" .pod.dnsConfig
+  "imagePullSecrets" $secrets) }}
+{{- end }}

@@ -1,0 +1,92 @@
+{{/* Each template here takes root and pod, one DaemonSet's values. */}}
+
+{{- define "ebs.nodeDriver" -}}
+{{- $kubelet := clean .pod.kubeletPath -}}
+args:
+  - node
+  - --endpoint=unix:/csi/csi.sock
+  - {{ printf "--csi-mount-point-prefix=%s/plugins/kubernetes.io/csi/ebs.csi.aws.com/" $kubelet | quote }}
+  {{- if not (kindIs "invalid" .pod.volumeAttachLimit) }}
+  - --volume-attach-limit={{ int .pod.volumeAttachLimit }}
+  {{- end }}
+  {{- if not (kindIs "invalid" .pod.reservedVolumeAttachments) }}
+  - --reserved-volume-attachments={{ int .pod.reservedVolumeAttachments }}
+  {{- end }}
+  {{- with .pod.metadataSources | default (ternary "imds,metadata-labeler,kubernetes" "" .root.Values.sidecars.metadataLabeler.enabled) }}
+  - {{ print "--metadata-sources=" . | quote }}
+  {{- end }}
+  {{- if .pod.legacyXFS }}
+  - --legacy-xfs=true
+  {{- end }}
+{{- if .pod.serviceAccount.disableMutation }}
+env: [{name: DISABLE_TAINT_WATCHER, value: "true"}]
+{{- else }}
+env: []
+{{- end }}
+mounts:
+  - {name: kubelet-dir, mountPath: {{ quote $kubelet }}, mountPropagation: Bidirectional}
+  - {name: plugin-dir, mountPath: /csi}
+  - {name: device-dir, mountPath: /dev}
+  - {name: tmp-dir, mountPath: /tmp}
+  {{- if .pod.selinux }}
+  - {name: selinux-sysfs, mountPath: /sys/fs/selinux}
+  - {name: selinux-config, mountPath: /etc/selinux/config, readOnly: true}
+  {{- end }}
+{{- if .pod.preStopHook }}
+more:
+  lifecycle:
+    preStop:
+      exec:
+        command: [/bin/aws-ebs-csi-driver, pre-stop-hook]
+{{- end }}
+{{- end }}
+
+{{- define "ebs.nodeSidecarSecurity" -}}
+readOnlyRootFilesystem: true
+allowPrivilegeEscalation: false
+{{- end }}
+
+{{/*
+A hook holds only its own container, and a registrar that gets SIGTERM removes its socket, after which
+the kubelet cannot unmount. A native sidecar is stopped only once the driver has exited.
+*/}}
+{{- define "ebs.registrar" -}}
+{{- $own := .root.Values.sidecars.nodeDriverRegistrar }}
+{{- include "ebs.container" (dict "root" .root "pod" .pod "name" "node-driver-registrar" "own" $own
+  "args" (list "--csi-address=/csi/csi.sock" "--http-endpoint=:9809"
+    (printf "--kubelet-registration-path=%s/plugins/ebs.csi.aws.com/csi.sock" (clean .pod.kubeletPath)))
+  "ports" (list (dict "name" "healthz-ndr" "containerPort" 9809 "protocol" "TCP"))
+  "mounts" (list (dict "name" "plugin-dir" "mountPath" "/csi") (dict "name" "registration-dir" "mountPath" "/registration"))
+  "securityContext" (include "ebs.nodeSidecarSecurity" . | fromYaml)
+  "more" (dict "restartPolicy" "Always" "livenessProbe" $own.livenessProbe)) }}
+{{- end }}
+
+{{- define "ebs.nodeLivenessProbe" -}}
+{{- include "ebs.container" (dict "root" .root "pod" .pod "name" "liveness-probe" "own" .root.Values.sidecars.livenessProbe
+  "args" (list "--csi-address=/csi/csi.sock")
+  "mounts" (list (dict "name" "plugin-dir" "mountPath" "/csi"))
+  "securityContext" (include "ebs.nodeSidecarSecurity" . | fromYaml)) }}
+{{- end }}
+
+{{- define "ebs.nodeVolumes" -}}
+{{- $kubelet := clean .pod.kubeletPath -}}
+- name: kubelet-dir
+  hostPath: {path: {{ quote $kubelet }}, type: Directory}
+- name: plugin-dir
+  hostPath: {path: {{ print $kubelet "/plugins/ebs.csi.aws.com/" | quote }}, type: DirectoryOrCreate}
+- name: registration-dir
+  hostPath: {path: {{ print $kubelet "/plugins_registry/" | quote }}, type: Directory}
+- name: device-dir
+  hostPath: {path: /dev, type: Directory}
+- name: tmp-dir
+  emptyDir: {}
+{{- if .pod.selinux }}
+- name: selinux-sysfs
+  hostPath: {path: /sys/fs/selinux, type: Directory}
+- name: selinux-config
+  hostPath: {path: /etc/selinux/config, type: File}
+{{- end }}
+{{- with .pod.volumes }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,132 @@
+{{/* Takes root, namespace and account, a serviceAccount value. */}}
+{{- define "ebs.serviceAccount" -}}
+{{- if .account.create }}
+---
+apiVersion: v1
+kind: ServiceAccount
+{{ include "ebs.metadata" (dict "root" .root "name" .account.name "namespace" .namespace "annotations" .account.annotations) }}
+automountServiceAccountToken: {{ .account.automountServiceAccountToken }}
+{{- end }}
+{{- end }}
+
+{{/*
+A role and its binding. Takes root, role, binding, rules, account and accountNamespace. With namespace it
+makes a Role, otherwise a ClusterRole.
+*/}}
+{{- define "ebs.grant" -}}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+{{ include "ebs.metadata" (dict "root" .root "name" .role "namespace" .namespace) }}
+rules:
+  {{- toYaml .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ include "ebs.metadata" (dict "root" .root "name" .binding "namespace" .namespace) }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ .role }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ .account | quote }}
+    namespace: {{ .accountNamespace | quote }}
+{{- end }}
+
+{{/* The controller's roles. `sidecar` names the values whose additionalClusterRoleRules are added. */}}
+{{- define "ebs.controllerRoles" -}}
+- role: ebs-csi-leases-role
+  binding: ebs-csi-leases-rolebinding
+  namespace: {{ .Release.Namespace | quote }}
+  rules:
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update]}
+- role: ebs-external-provisioner-role
+  binding: ebs-csi-provisioner-binding
+  sidecar: provisioner
+  rules:
+    - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
+    - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
+    - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+    - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+    - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [get, list, watch]}
+    - {apiGroups: [storage.k8s.io], resources: [volumeattributesclasses], verbs: [get]}
+    - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list, watch, update]}
+    - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list]}
+- role: ebs-external-attacher-role
+  binding: ebs-csi-attacher-binding
+  sidecar: attacher
+  rules:
+    - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, patch]}
+    - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, watch]}
+    - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch, patch]}
+    - {apiGroups: [storage.k8s.io], resources: [volumeattachments/status], verbs: [patch]}
+- role: ebs-external-resizer-role
+  binding: ebs-csi-resizer-binding
+  sidecar: resizer
+  rules:
+    - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, patch]}
+    - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}
+    - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+    - {apiGroups: [storage.k8s.io], resources: [volumeattributesclasses], verbs: [get, list, watch]}
+{{- if include "ebs.snapshotsEnabled" . }}
+- role: ebs-external-snapshotter-role
+  binding: ebs-csi-snapshotter-binding
+  sidecar: snapshotter
+  rules:
+    - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+    - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [get, list, watch]}
+    - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list, watch, update, patch]}
+    - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents/status], verbs: [update, patch]}
+{{- end }}
+{{- if .Values.controller.volumeModificationFeature.enabled }}
+- role: ebs-volume-modifier-role
+  binding: ebs-csi-volume-modifier-binding
+  sidecar: volumemodifier
+  rules:
+    - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, update, patch]}
+    - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}
+    - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+{{- end }}
+{{- if .Values.sidecars.metadataLabeler.enabled }}
+- role: ebs-metadata-labeler-role
+  binding: ebs-csi-metadata-labeler-binding
+  sidecar: metadataLabeler
+  rules:
+    - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+    - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}
+{{- end }}
+{{ include "ebs.failoverRoles" . }}
+{{- end }}
+
+{{- define "ebs.failoverRoles" -}}
+{{- $mode := include "ebs.failoverMode" . }}
+{{- if ne $mode "off" -}}
+- role: ebs-csi-failover-role
+  binding: ebs-csi-failover-binding
+  rules:
+    - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+    - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list]}
+    - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+    - {apiGroups: [""], resources: [pods], verbs: [list]}
+    - {apiGroups: [""], resources: [events], verbs: [create]}
+    - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch]}
+    # For the nodes' heartbeats. A Role in kube-node-lease would be moved by kustomize's namespace field.
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
+    {{- if eq $mode "on" }}
+    - {apiGroups: [""], resources: [nodes, nodes/status, pods/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [pods], verbs: [delete]}
+    - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [delete]}
+    {{- if .Values.controller.failover.placeholderNode }}
+    - {apiGroups: [""], resources: [nodes], verbs: [create, delete]}
+    {{- end }}
+    {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "ebs.nodeRules" -}}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch{{ if not .Values.node.serviceAccount.disableMutation }}, patch{{ end }}]}
+- {apiGroups: [storage.k8s.io], resources: [csinodes, volumeattachments], verbs: [get, list, watch]}
+{{- end }}

@@ -1,0 +1,57 @@
+{{- if not .Values.nodeComponentOnly }}
+{{- $controller := .Values.controller }}
+{{- $app := dict "app" "ebs-csi-controller" }}
+{{- $selector := dict "matchLabels" (merge (include "ebs.selectorLabels" . | fromYaml) $app) }}
+{{- $mounts := list (dict "name" "socket-dir" "mountPath" (print (include "ebs.controllerSocket" . | dir) "/")) }}
+{{- $spread := list }}
+{{- range $controller.topologySpreadConstraints }}
+{{- $spread = append $spread (hasKey . "labelSelector" | ternary . (set (deepCopy .) "labelSelector" $selector)) }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "ebs.metadata" (dict "root" . "name" "ebs-csi-controller" "namespace" .Release.Namespace "annotations" $controller.deploymentAnnotations) }}
+spec:
+  replicas: {{ $controller.replicaCount }}
+  revisionHistoryLimit: {{ $controller.revisionHistoryLimit }}
+  {{- with $controller.updateStrategy }}
+  strategy:
+    {{- eq (.type | default "") "Recreate" | ternary (pick . "type") . | toYaml | nindent 4 }}
+  {{- end }}
+  selector:
+    {{- toYaml $selector | nindent 4 }}
+  template:
+    metadata:
+      labels:
+        {{- include "ebs.labels" (list . $controller.podLabels $app) | nindent 8 }}
+      {{- include "ebs.optionalFields" (dict "annotations" $controller.podAnnotations) | nindent 6 }}
+    spec:
+      {{- include "ebs.podFields" (dict "root" . "pod" $controller) | nindent 6 }}
+      {{- include "ebs.optionalFields" (dict "tolerations" $controller.tolerations "topologySpreadConstraints" $spread "initContainers" $controller.initContainers) | nindent 6 }}
+      {{- if $controller.userNamespaces.enabled }}
+      hostUsers: false
+      {{- end }}
+      containers:
+        {{- include "ebs.driverContainer" (dict "root" . "pod" $controller "metricsPort" 3301 "mounts" $mounts
+          "args" (include "ebs.controllerArgs" . | fromYamlArray) "env" (include "ebs.awsEnv" . | fromYamlArray)) | nindent 8 }}
+        {{- range include "ebs.controllerSidecars" . | fromYamlArray }}
+        {{- include "ebs.controllerSidecar" (dict "root" $ "sidecar" . "mounts" $mounts) | nindent 8 }}
+        {{- end }}
+        {{- if .Values.sidecars.metadataLabeler.enabled }}
+        {{- include "ebs.labelerContainer" . | nindent 8 }}
+        {{- end }}
+      volumes:
+        {{- prepend ($controller.volumes | default list) (merge (dict "name" "socket-dir") $controller.socketDirVolume) | toYaml | nindent 8 }}
+{{- if $controller.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "ebs.metadata" (dict "root" . "name" "ebs-csi-controller" "namespace" .Release.Namespace) }}
+spec:
+  maxUnavailable: 1
+  {{- with $controller.podDisruptionBudget.unhealthyPodEvictionPolicy }}
+  unhealthyPodEvictionPolicy: {{ . }}
+  {{- end }}
+  selector:
+    {{- toYaml $selector | nindent 4 }}
+{{- end }}
+{{- end }}

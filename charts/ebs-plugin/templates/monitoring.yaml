@@ -1,0 +1,66 @@
+{{- /* A Service and its ServiceMonitor. Takes root, pod, name, namespace, app and port. */}}
+{{- define "ebs.metricsService" }}
+{{- $labels := dict "app" .name }}
+{{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString .port) }}
+---
+apiVersion: v1
+kind: Service
+{{ include "ebs.metadata" (dict "root" .root "name" .name "namespace" .namespace "labels" $labels "annotations" (ternary $scrape dict .pod.enablePrometheusAnnotations)) }}
+spec:
+  selector:
+    app: {{ .app }}
+  ports:
+    - {name: metrics, port: {{ .port }}, targetPort: {{ .port }}}
+{{- $monitor := .pod.serviceMonitor }}
+{{- if or $monitor.forceEnable (.root.Capabilities.APIVersions.Has "monitoring.coreos.com/v1") }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+{{ include "ebs.metadata" (dict "root" .root "name" .name "namespace" .namespace "labels" (merge $labels ($monitor.labels | default dict))) }}
+spec:
+  selector:
+    matchLabels:
+      app: {{ .name }}
+  namespaceSelector:
+    matchNames: [{{ .namespace | quote }}]
+  endpoints:
+    - port: metrics
+      path: /metrics
+      {{- include "ebs.optionalFields" (dict "interval" $monitor.interval "relabelings" $monitor.extraRelabelings) | nindent 6 }}
+{{- end }}
+{{- end }}
+
+{{- if and .Values.controller.enableMetrics (not .Values.nodeComponentOnly) }}
+{{- $ports := dict "ebs-csi-controller" 3301 }}
+{{- range include "ebs.controllerSidecars" . | fromYamlArray }}
+{{- $_ := set $ports (print "ebs-csi-controller-" .service) .port }}
+{{- end }}
+{{- range $name, $port := $ports }}
+{{- include "ebs.metricsService" (dict "root" $ "pod" $.Values.controller "name" $name "namespace" $.Release.Namespace "app" "ebs-csi-controller" "port" $port) }}
+{{- end }}
+{{- end }}
+
+{{- range $name, $node := include "ebs.nodeSets" . | fromYaml }}
+{{- if and $node.enableLinux $node.enableMetrics }}
+{{- include "ebs.metricsService" (dict "root" $ "pod" $node "name" $name "namespace" (include "ebs.nodeNamespace" $) "app" $name "port" 3302) }}
+{{- end }}
+{{- end }}
+
+{{- if .Values.monitoring.alerts.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+{{ include "ebs.metadata" (dict "root" . "name" "ebs-csi-alerts" "namespace" .Release.Namespace "labels" .Values.monitoring.alerts.labels) }}
+spec:
+  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
+
+{{- if .Values.monitoring.dashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "ebs.metadata" (dict "root" . "name" "ebs-csi-dashboard" "namespace" .Release.Namespace "labels" .Values.monitoring.dashboard.labels) }}
+data:
+  ebs-plugin.json: |
+    {{- .Files.Get "files/dashboard.json" | nindent 4 }}
+{{- end }}

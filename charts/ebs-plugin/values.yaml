@@ -1,0 +1,346 @@
+# docs/chart-values.md is generated from the comments in this file: run `make manifests`.
+
+image:
+  # Required: the repository to which you pushed the driver's image.
+  repository: ""
+  # The image's tag. Empty means `v` and the chart's appVersion.
+  tag: ""
+  # Pull policy of the driver, and of each sidecar that sets none.
+  pullPolicy: IfNotPresent
+  # Text put in front of every repository, the sidecars' too, such as `mirror.example.com/`.
+  containerRegistry: ""
+# Names of Secrets with which to pull the images.
+imagePullSecrets: []
+# Replaces `aws-ebs-csi-driver` in the `app.kubernetes.io/name` label, which is part of the immutable selectors.
+nameOverride: ""
+# Labels added to every object.
+customLabels: {}
+# Use AWS's FIPS endpoints and Go's FIPS 140 mode.
+fips: false
+# Log at level 7 in every container, and log the AWS SDK's requests.
+debugLogs: false
+# Install only the node plugin, for a cluster whose controller and CSIDriver come from elsewhere.
+nodeComponentOnly: false
+# Leave `fsGroupPolicy` out of the CSIDriver.
+useOldCSIDriver: false
+# Seconds between the kubelet's reads of a node's attach limit, from Kubernetes 1.33. -1 means 10, or 300 with the metadata labeler; 0 turns them off.
+nodeAllocatableUpdatePeriodSeconds: -1
+
+awsAccessSecret:
+  # A Secret with static AWS credentials for the controller. It need not exist.
+  name: aws-secret
+  # The Secret's key for the access key ID.
+  keyId: key_id
+  # The Secret's key for the secret access key.
+  accessKey: access_key
+
+proxy:
+  # Sets `HTTP_PROXY` and `HTTPS_PROXY` in every container.
+  http_proxy: ""
+  # Sets `NO_PROXY`. Include the API server's address and 169.254.169.254.
+  no_proxy: ""
+
+defaultStorageClass:
+  # Create `ebs-csi-default-sc` as the cluster's default class: gp3, encrypted, expandable, WaitForFirstConsumer.
+  enabled: false
+# StorageClasses to create. Each has `name`, optional `annotations` and `labels`, and any field of a StorageClass. Binding defaults to WaitForFirstConsumer.
+storageClasses: []
+# VolumeSnapshotClasses to create. Each has `name`, `deletionPolicy`, and optional `parameters`, `annotations` and `labels`.
+volumeSnapshotClasses: []
+
+monitoring:
+  alerts:
+    # Create a PrometheusRule with the alerts of `files/alerts.yaml`.
+    enabled: false
+    # Labels by which Prometheus selects the rule.
+    labels:
+      release: prometheus
+  dashboard:
+    # Create a ConfigMap with the Grafana dashboard of `files/dashboard.json`.
+    enabled: false
+    # Labels by which Grafana's sidecar finds the ConfigMap.
+    labels:
+      grafana_dashboard: "1"
+
+controller:
+  # Replicas. One is active, and the rest stand by.
+  replicaCount: 2
+  # The AWS region. Empty means the region of the node that the controller runs on.
+  region: ""
+  # The cluster's name, for the ownership tags on new volumes and snapshots.
+  k8sTagClusterId: ""
+  # Tags for every new volume and snapshot (`--extra-tags`).
+  extraVolumeTags: {}
+  # Give the driver the names of claims and snapshots, for tags and tag templates.
+  extraCreateMetadata: true
+  # Passed as `--batching`. The driver batches its reads either way.
+  batching: true
+  # The filesystem of a StorageClass that names none.
+  defaultFsType: ext4
+  # Serve `local-ebs://` volume handles.
+  enableNodeLocalVolumes: false
+  failover:
+    # `on` frees the volumes of terminated instances, `report` only writes Events, and `off` does neither and gets no RBAC.
+    mode: "on"
+    # Speed up failover from a Node that is already deleted, by creating and deleting a Node of its name.
+    placeholderNode: false
+    # Detach, unforced, a volume that EC2 has on one of the cluster's nodes without Kubernetes knowing, while a pod elsewhere waits for it.
+    detachDangling: false
+  volumeModificationFeature:
+    # Run the sidecar that modifies volumes from a claim's annotations. VolumeAttributesClass works without it.
+    enabled: false
+  # Text added to the User-Agent of AWS requests.
+  userAgentExtra: helm
+  # Log the AWS SDK's requests.
+  sdkDebugLog: false
+  # Log verbosity.
+  logLevel: 2
+  # `text` or `json`.
+  loggingFormat: text
+  # Turns tracing on when it has `otelServiceName` and `otelExporterEndpoint`.
+  otelTracing: {}
+  # Serve the metrics of the driver (port 3301) and its sidecars (3302 to 3307), each with a Service.
+  enableMetrics: false
+  # Put `prometheus.io/scrape` and `prometheus.io/port` on the metrics Services.
+  enablePrometheusAnnotations: true
+  serviceMonitor:
+    # Create the ServiceMonitors even if Helm does not see their CRD.
+    forceEnable: false
+    # Labels by which Prometheus selects them.
+    labels:
+      release: prometheus
+    # Scrape interval.
+    interval: 15s
+    # Relabelings for each endpoint.
+    extraRelabelings: []
+  serviceAccount:
+    # Create the ServiceAccount.
+    create: true
+    # Its name, which IAM roles are bound to.
+    name: ebs-csi-controller-sa
+    # Its annotations, such as `eks.amazonaws.com/role-arn`.
+    annotations: {}
+    # Mount its token.
+    automountServiceAccountToken: true
+  podDisruptionBudget:
+    # Create a budget that lets one replica be evicted at a time.
+    enabled: true
+    # The budget's `unhealthyPodEvictionPolicy`.
+    unhealthyPodEvictionPolicy: ""
+  # More arguments for the driver.
+  additionalArgs: []
+  # More environment variables for the driver and the metadata labeler.
+  env: []
+  # Environment sources for every container.
+  envFrom: []
+  # Resources of the driver, and of each sidecar that sets none.
+  resources:
+    requests: {cpu: 10m, memory: 40Mi}
+    limits: {memory: 256Mi}
+  # The pod's priority class.
+  priorityClassName: system-cluster-critical
+  # Added to `kubernetes.io/os: linux`.
+  nodeSelector: {}
+  # The default keeps replicas apart, so that one outlives a dead node, and prefers EC2 nodes.
+  affinity:
+    nodeAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+        - weight: 1
+          preference:
+            matchExpressions:
+              - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate, auto, hybrid]}
+    podAntiAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+        - weight: 100
+          podAffinityTerm:
+            topologyKey: kubernetes.io/hostname
+            labelSelector:
+              matchExpressions:
+                - {key: app, operator: In, values: [ebs-csi-controller]}
+  # The pod's tolerations.
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}
+    - {operator: Exists, effect: NoExecute, tolerationSeconds: 300}
+  # Spread constraints. One without a `labelSelector` selects the controller's pods.
+  topologySpreadConstraints: []
+  # Annotations of the Deployment.
+  deploymentAnnotations: {}
+  # Annotations of its pods.
+  podAnnotations: {}
+  # Labels of its pods.
+  podLabels: {}
+  # The Deployment's strategy.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 1}
+  # Old ReplicaSets to keep.
+  revisionHistoryLimit: 10
+  # The pod's security context.
+  securityContext: {runAsNonRoot: true, runAsUser: 1000, runAsGroup: 1000, fsGroup: 1000}
+  # Security context of the driver, and of each sidecar that sets none.
+  containerSecurityContext:
+    readOnlyRootFilesystem: true
+    allowPrivilegeEscalation: false
+    capabilities: {drop: [ALL]}
+    seccompProfile: {type: RuntimeDefault}
+  userNamespaces:
+    # Run the pod in a user namespace of its own (`hostUsers: false`).
+    enabled: false
+  # The pod's DNS settings.
+  dnsConfig: {}
+  # Init containers.
+  initContainers: []
+  # More volumes for the pod.
+  volumes: []
+  # More mounts for the driver and the metadata labeler.
+  volumeMounts: []
+  # The source of the volume that holds the CSI socket.
+  socketDirVolume:
+    emptyDir: {}
+
+node:
+  # Run the node plugin.
+  enableLinux: true
+  # No Windows plugin is installed either way. While true, an upgrade stops rather than remove a Windows DaemonSet that is in use.
+  enableWindows: true
+  # The kubelet's root directory.
+  kubeletPath: /var/lib/kubelet
+  # Hold the plugin on a draining node until the node's volumes are detached.
+  preStopHook: true
+  # The longest that the pre-stop hook can hold the plugin.
+  terminationGracePeriodSeconds: 120
+  # Report this attach limit instead of computing one.
+  volumeAttachLimit: null
+  # Attachment slots to keep for disks that are not the driver's, the root disk included, instead of counting them.
+  reservedVolumeAttachments: null
+  # Where the node learns which instance it is. Empty means `imds,kubernetes`, or `imds,metadata-labeler,kubernetes` with the metadata labeler.
+  metadataSources: ""
+  # Format xfs so that kernels before 5.10 can mount it.
+  legacyXFS: false
+  # Mount the host's SELinux configuration, and set `seLinuxMount` in the CSIDriver.
+  selinux: false
+  # Use the host's network, which reaches IMDS at a hop limit of 1.
+  hostNetwork: false
+  # Log verbosity.
+  logLevel: 2
+  # `text` or `json`.
+  loggingFormat: text
+  # Turns tracing on when it has `otelServiceName` and `otelExporterEndpoint`.
+  otelTracing: {}
+  # Serve metrics, NVMe statistics included, on port 3302, with a Service.
+  enableMetrics: false
+  # Put `prometheus.io/scrape` and `prometheus.io/port` on the metrics Service.
+  enablePrometheusAnnotations: true
+  serviceMonitor:
+    # Create the ServiceMonitor even if Helm does not see its CRD.
+    forceEnable: false
+    # Labels by which Prometheus selects it.
+    labels:
+      release: prometheus
+    # Scrape interval.
+    interval: 15s
+    # Relabelings for the endpoint.
+    extraRelabelings: []
+  serviceAccount:
+    # Create the ServiceAccount.
+    create: true
+    # Its name.
+    name: ebs-csi-node-sa
+    # Its annotations.
+    annotations: {}
+    # Mount its token.
+    automountServiceAccountToken: true
+    # Withhold the right to patch Nodes. The plugin then leaves the startup taint in place.
+    disableMutation: false
+  # More arguments for the driver.
+  additionalArgs: []
+  # More environment variables for the driver.
+  env: []
+  # Environment sources for every container.
+  envFrom: []
+  # Resources of the driver, and of each sidecar that sets none. fsck and mkfs count against the limit.
+  resources:
+    requests: {cpu: 10m, memory: 40Mi}
+    limits: {memory: 256Mi}
+  # The pod's priority class. A graceful shutdown stops critical pods last.
+  priorityClassName: system-node-critical
+  # Added to `kubernetes.io/os: linux`.
+  nodeSelector: {}
+  # The default leaves out nodes that the driver cannot serve.
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+          - matchExpressions:
+              - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate, auto, hybrid]}
+  # Tolerate every taint, so that no drain removes the plugin before the volumes.
+  tolerateAllTaints: true
+  # Used when `tolerateAllTaints` is false. The startup taint is always tolerated.
+  tolerations:
+    - {operator: Exists, effect: NoExecute, tolerationSeconds: 300}
+  # Annotations of the DaemonSet.
+  daemonSetAnnotations: {}
+  # Annotations of its pods.
+  podAnnotations: {}
+  # Labels of its pods.
+  podLabels: {}
+  # The DaemonSet's strategy.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 10%}
+  # Old revisions to keep.
+  revisionHistoryLimit: 10
+  # A namespace for the node plugin other than the release's.
+  namespaceOverride: ""
+  # The pod's security context.
+  securityContext: {runAsNonRoot: false, runAsUser: 0, runAsGroup: 0, fsGroup: 0}
+  # The driver's security context. Mounting needs privilege.
+  containerSecurityContext: {privileged: true, readOnlyRootFilesystem: true}
+  # The pod's DNS settings.
+  dnsConfig: {}
+  # Init containers, which run before the registrar starts.
+  initContainers: []
+  # More volumes for the pod.
+  volumes: []
+  # More mounts for the driver.
+  volumeMounts: []
+
+# More node DaemonSets, named `ebs-csi-node-KEY`. Each value is laid over `node`. Give them selectors that do not overlap.
+additionalDaemonSets: {}
+
+# Each sidecar also takes `image.pullPolicy`, `logLevel` (2), `additionalArgs`, `env`, `resources` and
+# `securityContext`. Those that elect a leader take `leaderElection.{enabled,leaseDuration,renewDeadline,retryPeriod}`
+# and `additionalClusterRoleRules`.
+sidecars:
+  provisioner:
+    # Creates and deletes volumes.
+    image: {repository: registry.k8s.io/sig-storage/csi-provisioner, tag: v6.4.1}
+  attacher:
+    # Attaches and detaches them.
+    image: {repository: registry.k8s.io/sig-storage/csi-attacher, tag: v4.12.0}
+  resizer:
+    # Grows them, and applies VolumeAttributesClasses.
+    image: {repository: registry.k8s.io/sig-storage/csi-resizer, tag: v2.3.1}
+  snapshotter:
+    # Takes snapshots. It runs if the cluster has the snapshot CRDs.
+    image: {repository: registry.k8s.io/sig-storage/csi-snapshotter, tag: v8.7.1}
+    # Run it even if Helm does not see the CRDs.
+    forceEnable: false
+  volumemodifier:
+    # Runs with `controller.volumeModificationFeature.enabled`.
+    image: {repository: public.ecr.aws/ebs-csi-driver/volume-modifier-for-k8s, tag: v0.9.5}
+  livenessProbe:
+    # Serves `/healthz` for the driver in both pods.
+    image: {repository: registry.k8s.io/sig-storage/livenessprobe, tag: v2.20.0}
+  nodeDriverRegistrar:
+    # Registers the node plugin with the kubelet.
+    image: {repository: registry.k8s.io/sig-storage/csi-node-driver-registrar, tag: v2.18.0}
+    # The registrar's own probe.
+    livenessProbe:
+      httpGet: {path: /healthz, port: healthz-ndr}
+      initialDelaySeconds: 30
+      periodSeconds: 90
+      timeoutSeconds: 15
+  metadataLabeler:
+    # Label each Node with its count of interfaces and other disks, for exact attach limits without IMDS. It runs the driver's image.
+    enabled: false
