@@ -13,7 +13,7 @@ Usage: hack/install-tools.sh [PART...]
 With no PART, installs all of them. Programs other than Debian's go to .tools/bin.
 
   system      containerd, runc, CNI plugins and filesystem tools (Debian packages; needs root)
-  kubernetes  etcd, the control plane, kubelet, kube-proxy and kubectl (conda-forge)
+  kubernetes  etcd, the control plane, kubelet and kubectl (conda-forge)
   helm        helm and kustomize (conda-forge)
   moto        moto_server (conda-forge)
   lint        golangci-lint (conda-forge)
@@ -72,7 +72,7 @@ install_system() {
 }
 
 install_kubernetes() {
-	conda_part kubernetes "etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl" \
+	conda_part kubernetes "etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl" \
 		kubernetes-{server,node,client}=1.34.3 etcd=3.4.16
 }
 
