@@ -1,4 +1,5 @@
 # docs/chart-values.md is generated from the comments in this file: run `make manifests`.
+# That page also lists the keys that every sidecar takes.
 
 image:
   # Required: the repository to which you pushed the driver's image.
@@ -112,6 +113,8 @@ controller:
     # Scrape interval.
     interval: 15s
     # Relabelings for each endpoint.
+    relabelings: []
+    # More of them, applied afterwards.
     extraRelabelings: []
   serviceAccount:
     # Create the ServiceAccount.
@@ -123,8 +126,12 @@ controller:
     # Mount its token.
     automountServiceAccountToken: true
   podDisruptionBudget:
-    # Create a budget that lets one replica be evicted at a time.
+    # Create a budget for the controller's pods.
     enabled: true
+    # Replicas that may be evicted at once.
+    maxUnavailable: 1
+    # If set, used instead of `maxUnavailable`.
+    minAvailable: null
     # The budget's `unhealthyPodEvictionPolicy`.
     unhealthyPodEvictionPolicy: ""
   # More arguments for the driver.
@@ -240,6 +247,8 @@ node:
     # Scrape interval.
     interval: 15s
     # Relabelings for the endpoint.
+    relabelings: []
+    # More of them, applied afterwards.
     extraRelabelings: []
   serviceAccount:
     # Create the ServiceAccount.
@@ -308,9 +317,6 @@ node:
 # More node DaemonSets, named `ebs-csi-node-KEY`. Each value is laid over `node`. Give them selectors that do not overlap.
 additionalDaemonSets: {}
 
-# Each sidecar also takes `image.pullPolicy`, `logLevel` (2), `additionalArgs`, `env`, `resources` and
-# `securityContext`. Those that elect a leader take `leaderElection.{enabled,leaseDuration,renewDeadline,retryPeriod}`
-# and `additionalClusterRoleRules`.
 sidecars:
   provisioner:
     # Creates and deletes volumes.
@@ -328,13 +334,15 @@ sidecars:
     forceEnable: false
   volumemodifier:
     # Runs with `controller.volumeModificationFeature.enabled`.
-    image: {repository: public.ecr.aws/ebs-csi-driver/volume-modifier-for-k8s, tag: v0.9.5}
+    image: {repository: public.ecr.aws/ebs-csi-driver/volume-modifier-for-k8s, tag: v0.9.5-eksbuild.5}
   livenessProbe:
     # Serves `/healthz` for the driver in both pods.
     image: {repository: registry.k8s.io/sig-storage/livenessprobe, tag: v2.20.0}
   nodeDriverRegistrar:
     # Registers the node plugin with the kubelet.
     image: {repository: registry.k8s.io/sig-storage/csi-node-driver-registrar, tag: v2.18.0}
+    # The port of the registrar's `/healthz`.
+    healthPort: 9809
     # The registrar's own probe.
     livenessProbe:
       httpGet: {path: /healthz, port: healthz-ndr}

@@ -10,6 +10,12 @@
   default: true
   alsoAccepted: [false]
   reason: the chart has no test pod
+- path: helmTester.image
+  default: us-central1-docker.pkg.dev/k8s-staging-test-infra/images/kubekins-e2e:v20260817-81577dc432-master
+  reason: the chart has no test pod
+- path: controller.nameOverride
+  default: ""
+  reason: objects have fixed names
 - path: controller.httpEndpoint
   default: ""
   reason: use controller.enableMetrics

@@ -53,9 +53,9 @@ the kubelet cannot unmount. A native sidecar is stopped only once the driver has
 {{- define "ebs.registrar" -}}
 {{- $own := .root.Values.sidecars.nodeDriverRegistrar }}
 {{- include "ebs.container" (dict "root" .root "pod" .pod "name" "node-driver-registrar" "own" $own
-  "args" (list "--csi-address=/csi/csi.sock" "--http-endpoint=:9809"
+  "args" (list "--csi-address=/csi/csi.sock" (printf "--http-endpoint=:%d" (int $own.healthPort))
     (printf "--kubelet-registration-path=%s/plugins/ebs.csi.aws.com/csi.sock" (clean .pod.kubeletPath)))
-  "ports" (list (dict "name" "healthz-ndr" "containerPort" 9809 "protocol" "TCP"))
+  "ports" (list (dict "name" "healthz-ndr" "containerPort" $own.healthPort "protocol" "TCP"))
   "mounts" (list (dict "name" "plugin-dir" "mountPath" "/csi") (dict "name" "registration-dir" "mountPath" "/registration"))
   "securityContext" (include "ebs.nodeSidecarSecurity" . | fromYaml)
   "more" (dict "restartPolicy" "Always" "livenessProbe" $own.livenessProbe)) }}

@@ -5,7 +5,7 @@
   "parameters" (dict "type" "gp3" "encrypted" "true") }}
 {{- /* A class's parameters are immutable, so an upgrade keeps those that it finds. */}}
 {{- with lookup "storage.k8s.io/v1" "StorageClass" "" $default.name }}
-{{- $_ := set $default "parameters" (.parameters | default dict) }}
+{{- $_ := set $default "parameters" .parameters }}
 {{- end }}
 {{- $classes = append $classes $default }}
 {{- end }}
@@ -15,7 +15,8 @@ apiVersion: storage.k8s.io/v1
 kind: StorageClass
 {{ include "ebs.metadata" (dict "root" $ "name" .name "labels" .labels "annotations" .annotations) }}
 provisioner: ebs.csi.aws.com
-{{ mergeOverwrite (dict "volumeBindingMode" "WaitForFirstConsumer") (omit . "name" "labels" "annotations" "provisioner") | toYaml }}
+{{ mergeOverwrite (dict "volumeBindingMode" "WaitForFirstConsumer") (omit . "name" "labels" "annotations" "provisioner" "parameters") | toYaml }}
+{{ include "ebs.optionalFields" (pick . "parameters") }}
 {{- end }}
 {{- range .Values.volumeSnapshotClasses }}
 ---

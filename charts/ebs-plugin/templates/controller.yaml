@@ -47,8 +47,9 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 {{ include "ebs.metadata" (dict "root" . "name" "ebs-csi-controller" "namespace" .Release.Namespace) }}
 spec:
-  maxUnavailable: 1
-  {{- with $controller.podDisruptionBudget.unhealthyPodEvictionPolicy }}
+  {{- $budget := $controller.podDisruptionBudget }}
+  {{- kindIs "invalid" $budget.minAvailable | ternary "maxUnavailable" "minAvailable" | pick $budget | toYaml | nindent 2 }}
+  {{- with $budget.unhealthyPodEvictionPolicy }}
   unhealthyPodEvictionPolicy: {{ . }}
   {{- end }}
   selector:

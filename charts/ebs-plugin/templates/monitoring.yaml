@@ -26,7 +26,7 @@ spec:
   endpoints:
     - port: metrics
       path: /metrics
-      {{- include "ebs.optionalFields" (dict "interval" $monitor.interval "relabelings" $monitor.extraRelabelings) | nindent 6 }}
+      {{- include "ebs.optionalFields" (dict "interval" $monitor.interval "relabelings" (concat ($monitor.relabelings | default list) ($monitor.extraRelabelings | default list))) | nindent 6 }}
 {{- end }}
 {{- end }}
 

@@ -1,0 +1,84 @@
+package chart_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ebs-plugin/ebs-plugin/tests/cluster/controlplane"
+)
+
+func TestOnAnAPIServer(t *testing.T) {
+	t.Parallel()
+	cp := controlplane.Start(t)
+	helm := func(t *testing.T, args ...string) error {
+		t.Helper()
+		_, err := run(t, "helm", append(args, "--kubeconfig", cp.Kubeconfig, "--namespace", namespace)...)
+		return err
+	}
+	install := func(t *testing.T, args ...string) {
+		t.Helper()
+		require.NoError(t, helm(t, slices.Concat([]string{"install", "ebs"}, args)...))
+	}
+	uninstall := func(t *testing.T) {
+		t.Helper()
+		require.NoError(t, helm(t, "uninstall", "ebs"))
+	}
+	daemonSets := cp.Client.AppsV1().DaemonSets(namespace)
+
+	t.Run("every option makes valid objects", func(t *testing.T) {
+		withoutCRDs := values(t, `
+volumeSnapshotClasses: []
+monitoring: {alerts: {enabled: false}}
+controller: {serviceMonitor: {forceEnable: false}}
+node: {serviceMonitor: {forceEnable: false}}`)
+		install(t, chartDir, withImage, everything, withoutCRDs)
+		uninstall(t)
+	})
+
+	t.Run("the kustomize manifests are valid", func(t *testing.T) {
+		_, err := run(t, "kubectl", "--kubeconfig", cp.Kubeconfig, "apply", "--dry-run=server", "--validate=strict", "--kustomize", kustomizeDir)
+		require.NoError(t, err)
+	})
+
+	t.Run("an upgrade in place keeps the DaemonSet and the default class", func(t *testing.T) {
+		install(t, "testdata/previous")
+		defer uninstall(t)
+		before, err := daemonSets.Get(t.Context(), "ebs-csi-node", metav1.GetOptions{})
+		require.NoError(t, err)
+
+		require.ErrorContains(t, helm(t, "upgrade", "ebs", chartDir, withImage, "--reuse-values"), "--reset-then-reuse-values")
+		require.NoError(t, helm(t, "upgrade", "ebs", chartDir, withImage, "--reset-then-reuse-values", "--set=defaultStorageClass.enabled=true"))
+
+		after, err := daemonSets.Get(t.Context(), "ebs-csi-node", metav1.GetOptions{})
+		require.NoError(t, err)
+		assert.Equal(t, before.UID, after.UID)
+		assert.Equal(t, "registry.invalid/ebs-plugin:v0.1.0", container(t, after.Spec.Template, "ebs-plugin").Image)
+		class, err := cp.Client.StorageV1().StorageClasses().Get(t.Context(), "ebs-csi-default-sc", metav1.GetOptions{})
+		require.NoError(t, err)
+		assert.Empty(t, class.Parameters)
+		_, err = daemonSets.Get(t.Context(), "ebs-csi-node-windows", metav1.GetOptions{})
+		assert.True(t, apierrors.IsNotFound(err), "a Windows DaemonSet with no nodes goes")
+	})
+
+	t.Run("an upgrade stops at a Windows DaemonSet in use", func(t *testing.T) {
+		install(t, "testdata/previous")
+		defer uninstall(t)
+		_, err := daemonSets.Patch(t.Context(), "ebs-csi-node-windows", types.MergePatchType,
+			[]byte(`{"status":{"desiredNumberScheduled":2}}`), metav1.PatchOptions{}, "status")
+		require.NoError(t, err)
+
+		require.ErrorContains(t, helm(t, "upgrade", "ebs", chartDir, withImage), "would remove DaemonSet ebs-csi-node-windows, which serves 2 Windows node(s)")
+		_, err = daemonSets.Get(t.Context(), "ebs-csi-node-windows", metav1.GetOptions{})
+		require.NoError(t, err)
+
+		require.NoError(t, helm(t, "upgrade", "ebs", chartDir, withImage, "--set=node.enableWindows=false"))
+		_, err = daemonSets.Get(t.Context(), "ebs-csi-node-windows", metav1.GetOptions{})
+		assert.True(t, apierrors.IsNotFound(err))
+	})
+}

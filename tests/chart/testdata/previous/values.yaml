@@ -1,0 +1,2 @@
+node:
+  enableWindows: true
