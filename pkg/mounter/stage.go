@@ -1,0 +1,171 @@
+package mounter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"k8s.io/klog/v2"
+	mountutils "k8s.io/mount-utils"
+)
+
+const mountPointMode = 0o750
+
+// StageRequest asks for a volume's filesystem to be mounted once for the whole node.
+type StageRequest struct {
+	Volume Volume
+	Path   string
+	// FSType is ext3, ext4 or xfs.
+	FSType     string
+	MountFlags []string
+	// MkfsArgs apply only if the volume has never been formatted.
+	MkfsArgs []string
+}
+
+// Stage formats the volume if it is new, checks it, mounts it and grows it to fill its device.
+// Once mkfs or fsck has started, Stage goes on to the end even if ctx is cancelled.
+func (m *Mounter) Stage(ctx context.Context, request *StageRequest) error {
+	options, err := parseMountOptions(request.MountFlags)
+	if err != nil {
+		return err
+	}
+	dev, err := m.findDevice(ctx, request.Volume)
+	if err != nil {
+		return err
+	}
+	staged, mounted, err := mountAt(request.Path)
+	if err != nil {
+		return err
+	}
+	if mounted {
+		err = checkStaged(staged, dev, request.FSType, options)
+	} else {
+		staged, err = m.prepareAndMount(ctx, dev, request, options)
+	}
+	if err != nil {
+		return err
+	}
+	// Nothing may fail from here on. The kubelet takes a failed stage to mean that nothing is mounted, and
+	// would let the volume be detached. And data that cannot grow should still be reachable.
+	logger := klog.FromContext(ctx)
+	if err := removeRecordFile(request.Path); err != nil {
+		logger.Error(err, "Could not remove the record of an unfinished unstage")
+	}
+	if !staged.readOnly() {
+		if err := m.growMounted(ctx, staged); err != nil {
+			logger.Error(err, "The filesystem is mounted, but does not fill its device", "device", dev.path)
+		}
+	}
+	return nil
+}
+
+// StageBlock identifies a raw block volume's device and notes it for Unstage. Nothing is mounted.
+func (m *Mounter) StageBlock(ctx context.Context, volume Volume, path string) error {
+	dev, err := m.findDevice(ctx, volume)
+	if err != nil {
+		return err
+	}
+	held := m.recordOf(dev)
+	held.Block = true
+	return makeStagingDir(ctx, path, held)
+}
+
+func makeStagingDir(ctx context.Context, path string, held record) error {
+	if err := os.MkdirAll(path, mountPointMode); err != nil {
+		return err
+	}
+	if err := held.saveOnFolder(path); err != nil {
+		klog.FromContext(ctx).V(2).Info("The staging folder takes no extended attribute, so only the mount table will name its device", "err", err)
+	}
+	return nil
+}
+
+// checkStaged accepts a mount that an earlier call, or another driver, made for the same request.
+func checkStaged(staged mount, dev device, fsType string, options mountOptions) error {
+	switch {
+	case staged.number() != dev.number:
+		return fmt.Errorf("%w: %s is a mount of %s, not of the volume's device %s", ErrConflict, staged.Mountpoint, staged.Source, dev.path)
+	case !sameFamily(staged.FSType, fsType):
+		return fmt.Errorf("%w: %s is mounted as %s, not %s", ErrConflict, staged.Mountpoint, staged.FSType, fsType)
+	case options.readOnly() && !staged.readOnly():
+		return fmt.Errorf("%w: %s is mounted writable, not read-only", ErrConflict, staged.Mountpoint)
+	}
+	return nil
+}
+
+// sameFamily lets the ext types stand for each other: one kernel driver mounts them all.
+func sameFamily(a, b string) bool {
+	return a == b || isExt(a) && isExt(b)
+}
+
+func (m *Mounter) prepareAndMount(ctx context.Context, dev device, request *StageRequest, options mountOptions) (mount, error) {
+	if err := makeStagingDir(ctx, request.Path, m.recordOf(dev)); err != nil {
+		return mount{}, err
+	}
+	if err := m.withToolSlot(ctx, func() error { return m.prepare(ctx, dev, request, options) }); err != nil {
+		return mount{}, err
+	}
+	repair := "e2fsck -f"
+	if request.FSType == typeXFS {
+		// A volume restored from a snapshot has the UUID of its source, which may be mounted here too.
+		options.add("nouuid")
+		repair = "xfs_repair"
+	}
+	_, mountErr := runTool(ctx, "mount", mountutils.MakeMountArgs(dev.path, request.Path, request.FSType, options.list)...)
+	// The table has the last word, for mount can fail or be killed after its system call has succeeded.
+	staged, mounted, err := mountAt(request.Path)
+	if mounted && staged.number() == dev.number {
+		return staged, nil
+	}
+	return mount{}, fmt.Errorf("%s was not mounted: check the mount options and the node's dmesg; if that reports damage, take a snapshot and run `%s %[1]s`: %[3]w",
+		dev.path, repair, cmp.Or(mountErr, err, errors.New("mount reported success")))
+}
+
+// prepare leaves a whole filesystem of the requested type on the device, or fails.
+func (m *Mounter) prepare(ctx context.Context, dev device, request *StageRequest, options mountOptions) error {
+	claimed, err := isClaimed(dev)
+	if err != nil {
+		return err
+	}
+	disk, err := m.openDisk(dev)
+	if err != nil {
+		return err
+	}
+	defer disk.close()
+	found, err := finishedFilesystem(ctx, dev, disk)
+	if err != nil {
+		return err
+	}
+	_, marked, err := disk.readMarker()
+	switch {
+	case claimed && (found == "" || marked):
+		return fmt.Errorf("%w: %s is held by %s", ErrInProgress, dev.path, m.describeHolders(dev))
+	case found == "":
+		return m.format(ctx, dev, disk, request, options)
+	case err != nil:
+		return fmt.Errorf("%s: %w", dev.path, err)
+	case !sameFamily(found, request.FSType):
+		return fmt.Errorf("%w: %s holds %s, not %s, and is never reformatted: correct the PersistentVolume's fsType", ErrRefused, dev.path, found, request.FSType)
+	case claimed || options.readOnly():
+		// A claimed filesystem is live through another mount, which the new one will share.
+		return nil
+	}
+	if err := disk.removeMarker(); err != nil || found == typeXFS {
+		return err
+	}
+	return prepareExt(ctx, dev, disk)
+}
+
+func prepareExt(ctx context.Context, dev device, disk *disk) error {
+	if err := checkExt(ctx, dev, disk); err != nil || mayGrowMountedExt() {
+		return err
+	}
+	err := growUnmountedExt(ctx, dev, disk)
+	if err == nil || errors.Is(err, ErrRefused) {
+		return err
+	}
+	klog.FromContext(ctx).Error(err, "Could not grow the filesystem before mounting it", "device", dev.path)
+	return checkExt(ctx, dev, disk)
+}
