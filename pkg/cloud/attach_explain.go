@@ -1,0 +1,62 @@
+package cloud
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// explainRefusal adds the cause and the next step to EC2's refusal of an attach.
+func (a *attacher) explainRefusal(ctx context.Context, volume Volume) error {
+	if errors.Is(a.refusal, ErrExhausted) {
+		return fmt.Errorf("the instance has no free slot: %w", a.refusal)
+	}
+	instance, err := a.Instance(ctx, a.instanceID)
+	holder, held := otherHolder(volume, a.instanceID)
+	switch {
+	case errors.Is(err, ErrNotFound):
+		return err
+	case instance.State == InstanceTerminated:
+		return failf(ErrNotFound, "the instance is terminated, so the pod needs another node: %w", a.refusal)
+	case err == nil && volume.Zone != "" && volume.Zone != instance.Zone:
+		return fmt.Errorf("the volume is in zone %s and the instance in zone %s; run the pod in %s, or move the volume with `ebs-plugin move`: %w",
+			volume.Zone, instance.Zone, volume.Zone, a.refusal)
+	case held && !volume.MultiAttach:
+		return fmt.Errorf("%s; %s: %w", a.describeHolder(ctx, holder), holder.nextStep(), a.refusal)
+	case err == nil && volume.ID != "":
+		return fmt.Errorf("the volume is %s and the instance is %s: %w", volume.State, instance.State, a.refusal)
+	}
+	return a.refusal
+}
+
+// explainWait says what an attach was waiting for when it had to stop.
+func (a *attacher) explainWait(volume Volume, cause error) error {
+	if own, ok := volume.AttachmentTo(a.instanceID); ok {
+		return fmt.Errorf("EC2 last showed the volume %s as %s; a retry goes on waiting: %w", own.State, own.Device, cause)
+	}
+	if holder, held := otherHolder(volume, a.instanceID); held && a.refusal != nil {
+		return fmt.Errorf("the volume is still %s on instance %s; %s: %w", holder.State, holder.InstanceID, holder.nextStep(), cause)
+	}
+	return fmt.Errorf("EC2 does not show the attachment yet; a retry goes on waiting: %w", cause)
+}
+
+// describeHolder names the instance that has a volume, with its state where that can be read.
+func (c *Client) describeHolder(ctx context.Context, holder Attachment) string {
+	state := "state unknown"
+	if instance, err := c.Instance(ctx, holder.InstanceID); err == nil {
+		state = string(instance.State)
+	}
+	return fmt.Sprintf("the volume is held by instance %s (%s), where it is %s", holder.InstanceID, state, holder.State)
+}
+
+// nextStep says what frees a volume from this attachment.
+func (a Attachment) nextStep() string {
+	switch a.State {
+	case Busy:
+		return "that instance still has the device open, so unmount it there"
+	case Detaching:
+		return "if this lasts, check that the volume is unmounted there and that the instance is healthy"
+	default:
+		return "stop the pod that uses it there, or unmount and detach it if it was attached by hand"
+	}
+}

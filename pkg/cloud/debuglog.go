@@ -1,0 +1,18 @@
+package cloud
+
+import (
+	"fmt"
+	"regexp"
+
+	"github.com/aws/smithy-go/logging"
+	"k8s.io/klog/v2"
+)
+
+var secretHeaders = regexp.MustCompile(`(?im)^(Authorization|Proxy-Authorization|X-Amz-Security-Token):[^\r\n]*`)
+
+// debugLogger passes the SDK's dumps of HTTP traffic to the log.
+type debugLogger struct{}
+
+func (debugLogger) Logf(_ logging.Classification, format string, args ...any) {
+	klog.InfoS("AWS SDK", "traffic", secretHeaders.ReplaceAllString(fmt.Sprintf(format, args...), "$1: <redacted>"))
+}

@@ -1,0 +1,131 @@
+package cloud
+
+import (
+	"context"
+	"math"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	// While EC2 has not throttled, each accepted call that had to queue adds quickClimb
+	// calls a second, which doubles the rate about three times a second.
+	quickClimb = 2
+	// For wariness after a throttle, the rate gains only gentleClimb of the default a second.
+	wariness    = 30 * time.Second
+	gentleClimb = 0.04
+	yieldFactor = 0.75
+	// The rate stays between these multiples of the default.
+	lowestRate, highestRate = 0.05, 100
+)
+
+// pacers holds a pacer for each action, because EC2 keeps a bucket for each.
+type pacers struct {
+	mu       sync.Mutex
+	byAction map[string]*pacer
+}
+
+func (ps *pacers) of(action string) *pacer {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if ps.byAction == nil {
+		ps.byAction = map[string]*pacer{}
+	}
+	if ps.byAction[action] == nil {
+		ps.byAction[action] = newPacer(defaultBucket(action))
+	}
+	return ps.byAction[action]
+}
+
+// defaultBucket is AWS's documented request limit for an account that has not raised it.
+func defaultBucket(action string) (size int, perSecond float64) {
+	switch action {
+	case "CreateVolume", "DeleteVolume", "CreateSnapshot", "DeleteSnapshot":
+		return 100, 5
+	case "CreateTags", "DeleteTags":
+		return 100, 10
+	}
+	if strings.HasPrefix(action, "Describe") {
+		return 50, 10 // the smaller of the two buckets that a read may drain
+	}
+	return 50, 5
+}
+
+// pacer estimates one of EC2's token buckets, and corrects the estimate from its replies.
+type pacer struct {
+	defaultRate float64
+	// queue admits one caller at a time, so that a change of rate applies to all who wait.
+	queue chan struct{}
+
+	mu          sync.Mutex
+	bucket      *rate.Limiter
+	throttledAt time.Time
+}
+
+// turn is the permission for one request.
+type turn struct {
+	at     time.Time
+	queued bool
+}
+
+func newPacer(size int, perSecond float64) *pacer {
+	return &pacer{defaultRate: perSecond, queue: make(chan struct{}, 1), bucket: rate.NewLimiter(rate.Limit(perSecond), size)}
+}
+
+func (p *pacer) wait(ctx context.Context) (turn, error) {
+	select {
+	case p.queue <- struct{}{}:
+		defer func() { <-p.queue }()
+	case <-ctx.Done():
+		return turn{}, ctx.Err()
+	}
+	p.mu.Lock()
+	reservation := p.bucket.Reserve()
+	p.mu.Unlock()
+	delay := reservation.Delay()
+	if err := sleep(ctx, delay); err != nil {
+		reservation.Cancel()
+		return turn{}, err
+	}
+	return turn{at: time.Now(), queued: delay > 0}, nil
+}
+
+func (p *pacer) accepted(t turn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	current := float64(p.bucket.Limit())
+	wary := time.Since(p.throttledAt) < wariness
+	switch {
+	case !wary && t.queued:
+		p.setRate(current + quickClimb)
+	case !wary:
+		p.setRate(max(current, p.defaultRate))
+	case t.queued:
+		p.setRate(current + gentleClimb*max(p.defaultRate, current)/max(current, 1))
+	}
+}
+
+func (p *pacer) throttled(t turn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	// Requests that were already on their way tell of the same shortage.
+	if !t.at.After(p.throttledAt) {
+		return
+	}
+	now := time.Now()
+	current := float64(p.bucket.Limit())
+	next := current * yieldFactor
+	if now.Sub(p.throttledAt) >= wariness && current > p.defaultRate {
+		next = max(current/2, p.defaultRate*yieldFactor) // the quick climb overshoots
+	}
+	p.throttledAt = now
+	p.setRate(next)
+	p.bucket.ReserveN(now, int(math.Ceil(max(p.bucket.TokensAt(now), 0))))
+}
+
+func (p *pacer) setRate(perSecond float64) {
+	p.bucket.SetLimit(rate.Limit(min(max(perSecond, p.defaultRate*lowestRate), p.defaultRate*highestRate)))
+}

@@ -1,0 +1,80 @@
+package cloud
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"k8s.io/klog/v2"
+)
+
+// finishSnapshot applies the steps that follow CreateSnapshot. Both can be repeated, and a
+// failure of one does not hold back the other.
+func (c *Client) finishSnapshot(ctx context.Context, id string, spec SnapshotSpec) error {
+	return errors.Join(c.lockSnapshot(ctx, id, spec.Lock), c.enableFastRestore(ctx, id, spec.FastRestoreZones))
+}
+
+func (c *Client) lockSnapshot(ctx context.Context, id string, lock *SnapshotLock) error {
+	if lock == nil {
+		return nil
+	}
+	_, err := onceKnown(ctx, c, id, func() (*ec2.LockSnapshotOutput, error) {
+		return call(ctx, c, "LockSnapshot", c.ec2.LockSnapshot, &ec2.LockSnapshotInput{
+			SnapshotId:     &id,
+			LockMode:       types.LockMode(lock.Mode),
+			LockDuration:   optional(lock.Days),
+			ExpirationDate: optional(lock.Expires),
+			CoolOffPeriod:  optional(lock.CoolOffHours),
+		})
+	})
+	if hasCode(err, "SnapshotLocked") {
+		return nil // an earlier request's compliance lock, which cannot be set twice
+	}
+	return err
+}
+
+func (c *Client) enableFastRestore(ctx context.Context, id string, zones []string) error {
+	if len(zones) == 0 {
+		return nil
+	}
+	out, err := onceKnown(ctx, c, id, func() (*ec2.EnableFastSnapshotRestoresOutput, error) {
+		return call(ctx, c, "EnableFastSnapshotRestores", c.ec2.EnableFastSnapshotRestores,
+			&ec2.EnableFastSnapshotRestoresInput{SourceSnapshotIds: []string{id}, AvailabilityZones: zones})
+	})
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for _, item := range out.Unsuccessful {
+		for _, zone := range item.FastSnapshotRestoreStateErrors {
+			reason := "no reason given"
+			if zone.Error != nil {
+				reason = aws.ToString(zone.Error.Code) + ": " + aws.ToString(zone.Error.Message)
+			}
+			failures = append(failures, fmt.Errorf("EC2 did not enable fast restore in %s: %s", aws.ToString(zone.AvailabilityZone), reason))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// checkZones refuses unknown zones before a snapshot is taken that could never be finished.
+func (c *Client) checkZones(ctx context.Context, names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	zones, err := c.Zones(ctx)
+	if err != nil {
+		klog.FromContext(ctx).Info("Warning: could not check the zones for fast restore", "reason", err)
+		return nil
+	}
+	for _, name := range names {
+		if !slices.ContainsFunc(zones, func(z Zone) bool { return z.Name == name }) {
+			return failf(ErrInvalid, "fastSnapshotRestoreAvailabilityZones: region %s has no zone %q", c.Region(), name)
+		}
+	}
+	return nil
+}
