@@ -1,0 +1,128 @@
+package params
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
+)
+
+// attributes are the settings that can be given at creation and changed later.
+type attributes struct {
+	volumeType, legacyType cloud.VolumeType
+	iops, iopsPerGiB       int32
+	throughput             int32
+	keepRatio              *bool
+	tags                   []userTag
+	deleteTags             []string
+	claim                  claimNames
+}
+
+// claimNames are the fields of a volume's tag templates.
+type claimNames struct{ PVCName, PVCNamespace, PVName string }
+
+func (a *attributes) fields() []field {
+	return []field{
+		{"type", volumeType(&a.volumeType)},
+		{"volumeType", volumeType(&a.legacyType)},
+		{"iops", count(&a.iops)},
+		{"iopsPerGB", count(&a.iopsPerGiB)},
+		{"allowAutoIOPSIncreaseOnModify", optionalBoolean(&a.keepRatio)},
+		{"throughput", count(&a.throughput)},
+		{"tagSpecification*", tagSpecification(&a.tags)},
+		{"tagDeletion*", a.deleteTag},
+		{"csi.storage.k8s.io/pvc/name", text(&a.claim.PVCName)},
+		{"csi.storage.k8s.io/pvc/namespace", text(&a.claim.PVCNamespace)},
+		{"csi.storage.k8s.io/pv/name", text(&a.claim.PVName)},
+	}
+}
+
+func (a *attributes) read(parameters map[string]string, more ...field) error {
+	if err := readFields(parameters, append(a.fields(), more...)); err != nil {
+		return err
+	}
+	a.volumeType = cmp.Or(a.volumeType, a.legacyType)
+	if a.iops > 0 && a.iopsPerGiB > 0 {
+		return invalidf("iops and iopsPerGB are both set; keep one")
+	}
+	return nil
+}
+
+func volumeType(into *cloud.VolumeType) func(key, value string) error {
+	return func(key, value string) error {
+		*into = cloud.VolumeType(strings.ToLower(strings.TrimSpace(value)))
+		known := []cloud.VolumeType{"", cloud.GP3, cloud.GP2, cloud.IO1, cloud.IO2, cloud.ST1, cloud.SC1, cloud.Standard, cloud.SBP1, cloud.SBG1}
+		if !slices.Contains(known, *into) {
+			return invalidf("%s must be gp3, gp2, io1, io2, st1, sc1 or standard, not %q", key, value)
+		}
+		return nil
+	}
+}
+
+func (a *attributes) deleteTag(key, tagKey string) error {
+	if err := checkTagKey(tagKey); err != nil {
+		return invalidf("%s: %w", key, err)
+	}
+	a.deleteTags = append(a.deleteTags, tagKey)
+	return nil
+}
+
+// override lays a VolumeAttributesClass over a StorageClass.
+func (a *attributes) override(with attributes) {
+	if with.iops > 0 || with.iopsPerGiB > 0 {
+		a.iops, a.iopsPerGiB = with.iops, with.iopsPerGiB
+	}
+	a.volumeType = cmp.Or(with.volumeType, a.volumeType)
+	a.throughput = cmp.Or(with.throughput, a.throughput)
+	a.keepRatio = cmp.Or(with.keepRatio, a.keepRatio)
+	a.claim = cmp.Or(a.claim, with.claim)
+	deleted := slices.Concat(a.deleteTags, with.deleteTags)
+	a.tags = append(slices.DeleteFunc(a.tags, func(t userTag) bool { return slices.Contains(deleted, t.key) }), with.tags...)
+}
+
+// checkType refuses performance settings that the type cannot take.
+func (a *attributes) checkType() error {
+	switch t := a.volumeType; {
+	case a.iops > 0 && !t.TakesIOPS():
+		return invalidf("iops does not apply to type %s, only to gp3, io1 and io2", t)
+	case a.iopsPerGiB > 0 && !t.TakesIOPS():
+		return invalidf("iopsPerGB does not apply to type %s, only to gp3, io1 and io2", t)
+	case a.throughput > 0 && t != cloud.GP3:
+		return invalidf("throughput does not apply to type %s, only to gp3", t)
+	}
+	return nil
+}
+
+// ratioTags stores the settings that a later resize needs.
+func (a *attributes) ratioTags() cloud.Tags {
+	tags := cloud.Tags{}
+	if a.iopsPerGiB > 0 {
+		tags[cloud.IOPSPerGiBTag] = strconv.Itoa(int(a.iopsPerGiB))
+	}
+	if a.keepRatio != nil {
+		tags[cloud.KeepRatioTag] = strconv.FormatBool(*a.keepRatio)
+	}
+	return tags
+}
+
+// ParseChange reads a VolumeAttributesClass, or a claim's annotations, for an existing volume.
+func ParseChange(parameters map[string]string) (cloud.Change, error) {
+	var a attributes
+	if err := a.read(parameters); err != nil {
+		return cloud.Change{}, err
+	}
+	if a.volumeType != "" {
+		if err := a.checkType(); err != nil {
+			return cloud.Change{}, err
+		}
+	}
+	tags, _, err := Tagging{}.expand(a.tags, a.claim)
+	if err != nil {
+		return cloud.Change{}, err
+	}
+	maps.Copy(tags, a.ratioTags())
+	return cloud.Change{Type: a.volumeType, IOPS: a.iops, Throughput: a.throughput, SetTags: tags, DeleteTags: a.deleteTags}, nil
+}
