@@ -1,0 +1,137 @@
+package driver
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"k8s.io/klog/v2"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
+	"github.com/ebs-plugin/ebs-plugin/pkg/params"
+)
+
+const (
+	// The keys of a publish context.
+	devicePathKey = "devicePath"
+	volumeIDKey   = "volumeID"
+	// nodeLocalPrefix starts a handle that means "whichever volume the node has at this device".
+	nodeLocalPrefix = "local-ebs://"
+	// maxNameBytes is the CSI specification's limit for a string.
+	maxNameBytes = 128
+)
+
+// ZoneLister tells where the cluster can run pods.
+type ZoneLister interface {
+	SchedulableZones(ctx context.Context) ([]string, error)
+}
+
+// ControllerOptions configure a Controller.
+type ControllerOptions struct {
+	ClusterID        string
+	ExtraTags        map[string]string
+	WarnOnInvalidTag bool
+	// ModifyWindow is how long a resize or a modification waits for the other.
+	ModifyWindow     time.Duration
+	NodeLocalVolumes bool
+	// Cluster and OwnZone place a volume whose request has no topology. Either may be nil.
+	Cluster ZoneLister
+	OwnZone func(ctx context.Context) (string, error)
+}
+
+// Controller is the CSI controller service.
+type Controller struct {
+	csi.UnimplementedControllerServer
+	cloud   *cloud.Client
+	opts    ControllerOptions
+	tagging params.Tagging
+	changes *changeQueue
+}
+
+// NewController returns a controller that acts through the client.
+func NewController(client *cloud.Client, opts ControllerOptions) *Controller {
+	return &Controller{
+		cloud:   client,
+		opts:    opts,
+		tagging: params.Tagging{ClusterID: opts.ClusterID, Extra: opts.ExtraTags, WarnOnInvalid: opts.WarnOnInvalidTag},
+		changes: &changeQueue{cloud: client, window: opts.ModifyWindow, open: map[string]*changeBatch{}},
+	}
+}
+
+// ControllerGetCapabilities implements csi.ControllerServer.
+func (*Controller) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+	reply := &csi.ControllerGetCapabilitiesResponse{}
+	for _, rpc := range []csi.ControllerServiceCapability_RPC_Type{
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
+		csi.ControllerServiceCapability_RPC_CLONE_VOLUME,
+		csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME,
+		csi.ControllerServiceCapability_RPC_LIST_VOLUMES,
+		csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES,
+		csi.ControllerServiceCapability_RPC_GET_VOLUME,
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT,
+		csi.ControllerServiceCapability_RPC_LIST_SNAPSHOTS,
+		csi.ControllerServiceCapability_RPC_GET_SNAPSHOT,
+		csi.ControllerServiceCapability_RPC_EXPAND_VOLUME,
+		csi.ControllerServiceCapability_RPC_MODIFY_VOLUME,
+		csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
+	} {
+		reply.Capabilities = append(reply.Capabilities, &csi.ControllerServiceCapability{
+			Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: rpc}},
+		})
+	}
+	return reply, nil
+}
+
+// beforeDeadline ends a little before the caller gives up, so that the reason for a wait
+// reaches the user instead of a bare time-out.
+func beforeDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return context.WithCancel(ctx)
+	}
+	return context.WithDeadline(ctx, deadline.Add(-min(time.Until(deadline)/10, time.Second)))
+}
+
+func checkName(name string) error {
+	if name == "" || len(name) > maxNameBytes {
+		return invalidf("the name must have 1 to %d bytes, not %d", maxNameBytes, len(name))
+	}
+	return nil
+}
+
+// checkManaged refuses a handle that names no single EBS volume.
+func checkManaged(volumeID string) error {
+	if volumeID == "" {
+		return invalidf("the volume ID is missing")
+	}
+	if strings.HasPrefix(volumeID, nodeLocalPrefix) {
+		return invalidf("%q is a node-local volume, which can only be mounted", volumeID)
+	}
+	return nil
+}
+
+// sizeRange returns the whole GiB that satisfy a capacity range. most is 0 for no limit.
+func sizeRange(capacity *csi.CapacityRange) (least, most int32, err error) {
+	required, limit := capacity.GetRequiredBytes(), capacity.GetLimitBytes()
+	if required < 0 || limit < 0 {
+		return 0, 0, invalidf("a size is negative")
+	}
+	if required > math.MaxInt32*cloud.GiB {
+		return 0, 0, fmt.Errorf("%w: no volume holds %d bytes", errOutOfRange, required)
+	}
+	least = int32((required + cloud.GiB - 1) / cloud.GiB) //nolint:gosec // Checked above.
+	most = int32(min(limit/cloud.GiB, math.MaxInt32))     //nolint:gosec // Capped.
+	if limit > 0 && most < max(least, 1) {
+		return 0, 0, invalidf("EBS sizes are whole GiB, and none lies between %d and the limit of %d bytes", required, limit)
+	}
+	return least, most, nil
+}
+
+func logWarnings(ctx context.Context, warnings []string) {
+	for _, warning := range warnings {
+		klog.FromContext(ctx).Info("Warning: " + warning)
+	}
+}

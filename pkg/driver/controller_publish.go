@@ -1,0 +1,89 @@
+package driver
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
+	"github.com/ebs-plugin/ebs-plugin/pkg/params"
+)
+
+// ControllerPublishVolume implements csi.ControllerServer.
+func (c *Controller) ControllerPublishVolume(ctx context.Context, req *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
+	ctx, cancel := beforeDeadline(ctx)
+	defer cancel()
+	volumeID, instanceID := req.GetVolumeId(), req.GetNodeId()
+	if err := checkPair(volumeID, instanceID); err != nil {
+		return nil, err
+	}
+	localDevice, nodeLocal := strings.CutPrefix(volumeID, nodeLocalPrefix)
+	if err := checkCapability(req.GetVolumeCapability(), nodeLocal); err != nil {
+		return nil, err
+	}
+	if nodeLocal {
+		return c.publishNodeLocal(ctx, "/"+strings.TrimPrefix(localDevice, "/"), instanceID)
+	}
+	awaitInitialized, err := params.AwaitsInitialization(req.GetVolumeContext())
+	if err != nil {
+		return nil, err
+	}
+	device, err := c.cloud.Attach(ctx, volumeID, instanceID)
+	if err == nil && awaitInitialized {
+		err = c.cloud.AwaitInitialized(ctx, volumeID)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{devicePathKey: device}}, nil
+}
+
+// publishNodeLocal names the volume that the instance already has at a device.
+func (c *Controller) publishNodeLocal(ctx context.Context, device, instanceID string) (*csi.ControllerPublishVolumeResponse, error) {
+	if !c.opts.NodeLocalVolumes {
+		return nil, invalidf("node-local volumes need the controller's --enable-node-local-volumes")
+	}
+	instance, err := c.cloud.Instance(ctx, instanceID)
+	if err != nil {
+		return nil, err
+	}
+	if device == instance.RootDevice {
+		return nil, invalidf("%s is the root device of instance %s; name another in the volume handle", device, instanceID)
+	}
+	for _, a := range instance.Attachments {
+		if a.Device == device && a.State == cloud.Attached {
+			return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{devicePathKey: device, volumeIDKey: a.VolumeID}}, nil
+		}
+	}
+	return nil, fmt.Errorf("%w: instance %s has no volume at %q; add one in its launch template", cloud.ErrNotFound, instanceID, device)
+}
+
+// ControllerUnpublishVolume implements csi.ControllerServer.
+func (c *Controller) ControllerUnpublishVolume(ctx context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+	ctx, cancel := beforeDeadline(ctx)
+	defer cancel()
+	if err := checkPair(req.GetVolumeId(), req.GetNodeId()); err != nil {
+		return nil, err
+	}
+	if !strings.HasPrefix(req.GetVolumeId(), nodeLocalPrefix) {
+		if err := c.cloud.Detach(ctx, req.GetVolumeId(), req.GetNodeId()); err != nil {
+			return nil, err
+		}
+	}
+	return &csi.ControllerUnpublishVolumeResponse{}, nil
+}
+
+// checkPair requires a node even to unpublish: "from every node" could reach outside the cluster.
+func checkPair(volumeID, nodeID string) error {
+	switch {
+	case volumeID == "":
+		return invalidf("the volume ID is missing")
+	case nodeID == "":
+		return invalidf("the node ID is missing")
+	case strings.HasPrefix(nodeID, "hyperpod-"):
+		return invalidf("%s is a SageMaker HyperPod node, which this driver does not support; keep aws-ebs-csi-driver for that cluster", nodeID)
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+package driver
+
+import (
+	"context"
+	"errors"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
+	"github.com/ebs-plugin/ebs-plugin/pkg/params"
+)
+
+// CreateSnapshot implements csi.ControllerServer. The caller repeats it until the snapshot is ready.
+func (c *Controller) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
+	ctx, cancel := beforeDeadline(ctx)
+	defer cancel()
+	if err := errors.Join(checkName(req.GetName()), checkManaged(req.GetSourceVolumeId())); err != nil {
+		return nil, err
+	}
+	spec, warnings, err := params.ParseSnapshot(req.GetName(), req.GetSourceVolumeId(), req.GetParameters(), c.tagging)
+	if err != nil {
+		return nil, err
+	}
+	logWarnings(ctx, warnings)
+	snapshot, err := c.cloud.CreateSnapshot(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	return &csi.CreateSnapshotResponse{Snapshot: csiSnapshot(snapshot)}, nil
+}
+
+// DeleteSnapshot implements csi.ControllerServer.
+func (c *Controller) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
+	ctx, cancel := beforeDeadline(ctx)
+	defer cancel()
+	if req.GetSnapshotId() == "" {
+		return nil, invalidf("the snapshot ID is missing")
+	}
+	if err := c.cloud.DeleteSnapshot(ctx, req.GetSnapshotId()); err != nil {
+		return nil, err
+	}
+	return &csi.DeleteSnapshotResponse{}, nil
+}
+
+// GetSnapshot implements csi.ControllerServer.
+func (c *Controller) GetSnapshot(ctx context.Context, req *csi.GetSnapshotRequest) (*csi.GetSnapshotResponse, error) {
+	if req.GetSnapshotId() == "" {
+		return nil, invalidf("the snapshot ID is missing")
+	}
+	snapshot, err := c.cloud.Snapshot(ctx, req.GetSnapshotId())
+	if err == nil {
+		err = snapshot.Failure()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &csi.GetSnapshotResponse{Snapshot: csiSnapshot(snapshot)}, nil
+}
+
+// ListSnapshots implements csi.ControllerServer.
+func (c *Controller) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
+	ctx, cancel := beforeDeadline(ctx)
+	defer cancel()
+	snapshots, next, err := page(req, func(s cloud.Snapshot) string { return s.ID }, func() ([]cloud.Snapshot, error) {
+		return c.matchingSnapshots(ctx, req.GetSnapshotId(), req.GetSourceVolumeId())
+	})
+	if err != nil {
+		return nil, err
+	}
+	reply := &csi.ListSnapshotsResponse{NextToken: next}
+	for _, snapshot := range snapshots {
+		reply.Entries = append(reply.Entries, &csi.ListSnapshotsResponse_Entry{Snapshot: csiSnapshot(snapshot)})
+	}
+	return reply, nil
+}
+
+func (c *Controller) matchingSnapshots(ctx context.Context, id, volumeID string) ([]cloud.Snapshot, error) {
+	if id == "" {
+		return c.cloud.ListSnapshots(ctx, cloud.SnapshotFilter{VolumeID: volumeID})
+	}
+	snapshot, err := c.cloud.Snapshot(ctx, id)
+	switch {
+	case errors.Is(err, cloud.ErrNotFound), err == nil && volumeID != "" && snapshot.VolumeID != volumeID:
+		return nil, nil
+	case err != nil:
+		return nil, err
+	}
+	// This is how the snapshotter polls an imported snapshot, which must not look pending for ever.
+	return []cloud.Snapshot{snapshot}, snapshot.Failure()
+}
+
+func csiSnapshot(s cloud.Snapshot) *csi.Snapshot {
+	return &csi.Snapshot{
+		SnapshotId:     s.ID,
+		SourceVolumeId: s.VolumeID,
+		SizeBytes:      int64(s.SizeGiB) * cloud.GiB,
+		CreationTime:   timestamppb.New(s.Started),
+		ReadyToUse:     s.State == cloud.SnapshotCompleted,
+	}
+}
