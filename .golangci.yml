@@ -1,0 +1,116 @@
+version: "2"
+
+run:
+  timeout: 30m
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - gocognit
+    - gocritic
+    - gosec
+    - misspell
+    - nilerr
+    - nilnil
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - wastedassign
+  settings:
+    gocognit:
+      min-complexity: 30
+    gosec:
+      # A storage driver runs programs and opens paths that its caller names, with the modes that the kubelet expects.
+      excludes: [G204, G301, G302, G304, G306, G702, G703]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+      allow-unused: true
+    depguard:
+      rules:
+        production:
+          list-mode: lax
+          files: ["**/pkg/**", "**/cmd/ebs-plugin/**", "!$test"]
+          deny:
+            - {pkg: github.com/ebs-plugin/ebs-plugin/internal, desc: the driver never links the simulator or test helpers}
+            - {pkg: github.com/ebs-plugin/ebs-plugin/tests, desc: the driver never links test code}
+        sdk:
+          list-mode: lax
+          files: ["**/pkg/**", "!**/pkg/cloud/**", "**/cmd/ebs-plugin/**", "!$test"]
+          deny:
+            - {pkg: github.com/aws/aws-sdk-go-v2/service, desc: no SDK type leaves pkg/cloud}
+        cloud:
+          list-mode: lax
+          files: ["**/pkg/cloud/**", "!$test"]
+          deny:
+            - {pkg: github.com/ebs-plugin/ebs-plugin/, desc: see the import directions in docs/architecture.md}
+            - {pkg: google.golang.org/grpc, desc: pkg/cloud knows no gRPC}
+            - {pkg: github.com/container-storage-interface, desc: pkg/cloud knows no CSI}
+            - {pkg: k8s.io/api, desc: pkg/cloud knows no Kubernetes}
+            - {pkg: k8s.io/client-go, desc: pkg/cloud knows no Kubernetes}
+        leaves:
+          list-mode: lax
+          files: ["**/pkg/mounter/**", "**/pkg/metadata/**", "**/internal/ec2sim/**", "!$test"]
+          deny:
+            - {pkg: github.com/ebs-plugin/ebs-plugin/, desc: see the import directions in docs/architecture.md}
+        params:
+          list-mode: lax
+          files: ["**/pkg/params/**", "!$test"]
+          allow:
+            - github.com/ebs-plugin/ebs-plugin/pkg/cloud
+          deny:
+            - {pkg: github.com/ebs-plugin/ebs-plugin/, desc: see the import directions in docs/architecture.md}
+        driver:
+          list-mode: lax
+          files: ["**/pkg/driver/**", "!$test"]
+          allow:
+            - github.com/ebs-plugin/ebs-plugin/pkg/cloud
+            - github.com/ebs-plugin/ebs-plugin/pkg/params
+            - github.com/ebs-plugin/ebs-plugin/pkg/mounter
+            - github.com/ebs-plugin/ebs-plugin/pkg/metadata
+          deny:
+            - {pkg: github.com/ebs-plugin/ebs-plugin/, desc: see the import directions in docs/architecture.md}
+        kube:
+          list-mode: lax
+          files: ["**/pkg/kube/**", "!$test"]
+          allow:
+            - github.com/ebs-plugin/ebs-plugin/pkg/cloud
+            - github.com/ebs-plugin/ebs-plugin/pkg/kube
+            - github.com/ebs-plugin/ebs-plugin/pkg/metadata
+          deny:
+            - {pkg: github.com/ebs-plugin/ebs-plugin/, desc: see the import directions in docs/architecture.md}
+        ops:
+          list-mode: lax
+          files: ["**/pkg/ops/**", "!$test"]
+          allow:
+            - github.com/ebs-plugin/ebs-plugin/pkg/cloud
+            - github.com/ebs-plugin/ebs-plugin/pkg/kube
+            - github.com/ebs-plugin/ebs-plugin/pkg/ops
+            - github.com/ebs-plugin/ebs-plugin/pkg/params
+            - github.com/ebs-plugin/ebs-plugin/pkg/metadata
+          deny:
+            - {pkg: github.com/ebs-plugin/ebs-plugin/, desc: see the import directions in docs/architecture.md}
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      # Simulated faults and test data are seeded on purpose, and their sizes are small.
+      - path: (_test\.go$|^tests/|^internal/)
+        linters: [gosec]
+        text: G(115|404)
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/ebs-plugin/ebs-plugin]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

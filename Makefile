@@ -1,0 +1,33 @@
+# Static binaries run in the image and on the test cluster. The race detector turns cgo back on.
+export CGO_ENABLED := 0
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+# The suites under tests/e2e need the test cluster: `make e2e` runs them.
+PACKAGES = $(shell go list ./... | grep -v /tests/e2e/)
+
+.DEFAULT_GOAL := help
+.PHONY: help build test lint fuzz clean
+
+help: ## List the targets
+	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sort | awk -F':.*## ' '{printf "  %-16s %s\n", $$1, $$2}'
+
+build: ## Build bin/ebs-plugin and bin/ebs-sim
+	go build -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/...
+
+test: ## Run every test that needs no cluster; one that lacks root or a tool skips and says why
+	CGO_ENABLED=1 go test -race -timeout 20m $(PACKAGES)
+
+lint: ## Run go vet and golangci-lint, which also checks the import directions
+	go vet ./...
+	golangci-lint run
+
+FUZZTIME ?= 20s
+fuzz: ## Fuzz each parser for FUZZTIME
+	@set -e; grep -rHo '^func Fuzz[A-Za-z0-9]*' --include='*_test.go' pkg | while IFS=': ' read -r file _ target; do \
+		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME); done
+
+clean: ## Remove built binaries and the logs of failed tests
+	rm -rf bin _artifacts
+
+include hack/make/*.mk
