@@ -1,0 +1,136 @@
+package ec2sim
+
+import (
+	"cmp"
+	"net/url"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+// Rule scripts what happens to the calls that it matches. Of several rules
+// that match a call, the oldest applies.
+type Rule struct {
+	// Action is the API action to match. Empty matches all.
+	Action string
+	// Mentions, if set, matches only calls that have a parameter of this value.
+	Mentions string
+	// Times is how many calls the rule applies to. 0 means until it is removed.
+	Times int
+
+	// Code refuses the call with this error. Message is optional.
+	Code, Message string
+	// LoseReply lets the call act, then answers with Code or, without one, drops the connection.
+	LoseReply bool
+	// Delay passes before the call acts, and DelayReply after. A call acts even if its caller has left.
+	Delay, DelayReply time.Duration
+	// StaleBy makes a read show a state this much older than usual.
+	StaleBy time.Duration
+	// EmptyPage answers a listing with nothing but a NextToken.
+	EmptyPage bool
+	// Stuck leaves an attachment "attaching" until it is detached.
+	Stuck bool
+	// Fail ends a new volume or snapshot in "error", or a modification in "failed".
+	Fail bool
+}
+
+// Inject applies a rule until it is used up or remove is called.
+func (s *Sim) Inject(rule Rule) (remove func()) {
+	defer s.lock()()
+	s.rules = append(s.rules, &rule)
+	return func() {
+		defer s.lock()()
+		s.dropRule(&rule)
+	}
+}
+
+func (s *Sim) dropRule(rule *Rule) {
+	s.rules = slices.DeleteFunc(s.rules, func(other *Rule) bool { return other == rule })
+}
+
+func (rule *Rule) matches(params url.Values) bool {
+	if rule.Action != "" && rule.Action != params.Get("Action") {
+		return false
+	}
+	for _, values := range params {
+		if slices.Contains(values, rule.Mentions) {
+			return true
+		}
+	}
+	return rule.Mentions == ""
+}
+
+func (rule *Rule) refusal() error {
+	message := "The simulator was told to refuse this request."
+	if rule.Code == codeThrottled {
+		message = "Request limit exceeded."
+	}
+	return refuse(rule.Code, "%s", cmp.Or(rule.Message, message))
+}
+
+// fateOf decides what goes wrong with a call: a scripted rule, or else chance.
+func (s *Sim) fateOf(params url.Values) Rule {
+	rule, found := find(s.rules, func(rule *Rule) bool { return rule.matches(params) })
+	if !found {
+		return s.randomFate()
+	}
+	if rule.Times == 1 {
+		s.dropRule(rule)
+	}
+	rule.Times = max(rule.Times-1, 0)
+	return *rule
+}
+
+func (s *Sim) randomFate() Rule {
+	faults := s.config.Faults
+	happens := func(probability float64) bool { return probability > 0 && s.chance.Float64() < probability }
+	oneOf := func(codes ...string) string { return codes[s.chance.IntN(len(codes))] }
+
+	fate := Rule{EmptyPage: happens(faults.EmptyPage), Stuck: happens(faults.StuckAttach)}
+	if happens(faults.StaleRead) {
+		fate.StaleBy = time.Duration(s.chance.Float64() * float64(faults.StaleBy))
+	}
+	switch {
+	case happens(faults.Throttle):
+		fate.Code = codeThrottled
+	case happens(faults.ServerError):
+		fate.Code = oneOf(codeInternal, "ServerInternal", "ServiceUnavailable", "Unavailable")
+	case happens(faults.LostReply):
+		fate.LoseReply, fate.Code = true, oneOf("", codeInternal)
+	}
+	return fate
+}
+
+// takeToken drains the action's bucket and reports whether there was a token in it.
+func (s *Sim) takeToken(r *request) bool {
+	scale := s.config.BucketScale
+	if scale == 0 {
+		return true
+	}
+	name, size, refill := s.bucketFor(r)
+	if s.buckets[name] == nil {
+		s.buckets[name] = rate.NewLimiter(rate.Limit(refill*scale), max(1, int(size*scale)))
+	}
+	return s.buckets[name].Allow()
+}
+
+// bucketFor holds AWS's default bucket sizes and their refill for each second.
+func (s *Sim) bucketFor(r *request) (name string, size, refill float64) {
+	switch r.action {
+	case "CreateVolume", "DeleteVolume", "CreateSnapshot", "DeleteSnapshot":
+		return r.action, 100, 5
+	case "CreateTags", "DeleteTags":
+		return r.action, 100, 10
+	case "DescribeVolumes", "DescribeInstances", "DescribeSnapshots":
+		narrowed := r.has("Filter.1.Name") || r.has("MaxResults") || r.has("NextToken")
+		hasIDs := r.has("VolumeId.1") || r.has("InstanceId.1") || r.has("SnapshotId.1")
+		if !narrowed && (!hasIDs || s.config.Quirks.IDListsAreUnfiltered) {
+			return r.action + " unfiltered", 50, 10
+		}
+	}
+	if r.isRead() {
+		return r.action, 100, 20
+	}
+	return r.action, 50, 5
+}

@@ -1,0 +1,163 @@
+package ec2sim
+
+import (
+	"fmt"
+	"slices"
+)
+
+type instanceXML struct {
+	ID         string           `xml:"instanceId"`
+	Type       string           `xml:"instanceType"`
+	State      instanceStateXML `xml:"instanceState"`
+	Reason     string           `xml:"stateReason>code,omitempty"`
+	Launched   string           `xml:"launchTime"`
+	Zone       string           `xml:"placement>availabilityZone"`
+	ZoneID     string           `xml:"placement>availabilityZoneId"`
+	OutpostARN string           `xml:"outpostArn,omitempty"`
+	RootDevice string           `xml:"rootDeviceName"`
+	RootType   string           `xml:"rootDeviceType"`
+	Mappings   []mappingXML     `xml:"blockDeviceMapping>item"`
+	Interfaces []interfaceXML   `xml:"networkInterfaceSet>item"`
+	Tags       []tagXML         `xml:"tagSet>item"`
+}
+
+type instanceStateXML struct {
+	Code int    `xml:"code"`
+	Name string `xml:"name"`
+}
+
+type mappingXML struct {
+	Device              string `xml:"deviceName"`
+	VolumeID            string `xml:"ebs>volumeId"`
+	State               string `xml:"ebs>status"`
+	Time                string `xml:"ebs>attachTime,omitempty"`
+	DeleteOnTermination bool   `xml:"ebs>deleteOnTermination"`
+	Card                int    `xml:"ebs>ebsCardIndex"`
+}
+
+type interfaceXML struct {
+	ID    string `xml:"networkInterfaceId"`
+	MAC   string `xml:"macAddress"`
+	Index int    `xml:"attachment>deviceIndex"`
+}
+
+func (i *Instance) stateXML() instanceStateXML {
+	const internalUse = 1 << 8 // Only the low byte of the code has a meaning.
+	code, _ := stateCode(i.State)
+	if i.State == Hibernated {
+		return instanceStateXML{code | internalUse, Stopped}
+	}
+	return instanceStateXML{code | internalUse, i.State}
+}
+
+func (i *Instance) interfaces() []interfaceXML {
+	interfaces := make([]interfaceXML, i.Interfaces)
+	for n := range interfaces {
+		interfaces[n] = interfaceXML{fmt.Sprintf("eni-%s%02x", i.ID[len(i.ID)-6:], n), fmt.Sprintf("02:00:00:00:00:%02x", n), n}
+	}
+	return interfaces
+}
+
+func (s *Sim) instanceXML(i *Instance) instanceXML {
+	reasons := map[string]string{
+		Hibernated: "Client.UserInitiatedHibernate", Stopped: "Client.UserInitiatedShutdown", Terminated: "Client.UserInitiatedShutdown",
+	}
+	return instanceXML{
+		ID: i.ID, Type: i.Type, State: i.stateXML(), Reason: reasons[i.State], Launched: timestamp(i.launched),
+		Zone: i.Zone, ZoneID: s.zoneID(i.Zone), OutpostARN: i.OutpostARN, RootDevice: rootDevice, RootType: "ebs",
+		Interfaces: i.interfaces(), Tags: tagsXML(i.Tags),
+		Mappings: each(i.Attachments, func(a Attachment) mappingXML {
+			if a.State == Busy { // This view has no such state.
+				a.State = Detaching
+			}
+			return mappingXML{a.Device, a.VolumeID, a.State, timestamp(a.Time), a.DeleteOnTermination, a.Card}
+		}),
+	}
+}
+
+func (s *Sim) describeInstances(r *request) (any, error) {
+	if s.meetsOutage(r.list("InstanceId")) {
+		return nil, refuse("Unavailable", "The service is unavailable. Please try again shortly.")
+	}
+	viewAt := r.viewAt.Add(-s.config.Timing.InstanceViewLag)
+	instances, next, err := listing[Instance]{
+		idParam: "InstanceId", idPrefix: "i", ids: s.instances.ids, maxPage: 1000, notFound: instanceNotFound,
+		get: func(id string) *Instance {
+			if i := s.instances.asOf(id, viewAt); i != nil && !i.Unlisted {
+				return i
+			}
+			return nil
+		},
+		tags: func(i *Instance) map[string]string { return i.Tags },
+		fields: map[string]func(*Instance) []string{
+			"instance-id":         one(func(i *Instance) string { return i.ID }),
+			"instance-type":       one(func(i *Instance) string { return i.Type }),
+			"instance-state-name": one(func(i *Instance) string { return i.stateXML().Name }),
+			"availability-zone":   one(func(i *Instance) string { return i.Zone }),
+			"block-device-mapping.volume-id": func(i *Instance) []string {
+				return each(i.Attachments, func(a Attachment) string { return a.VolumeID })
+			},
+		},
+	}.page(s, r)
+
+	type reservationXML struct {
+		ID       string      `xml:"reservationId"`
+		Owner    string      `xml:"ownerId"`
+		Instance instanceXML `xml:"instancesSet>item"`
+	}
+	return struct {
+		Reservations []reservationXML `xml:"reservationSet>item"`
+		NextToken    string           `xml:"nextToken,omitempty"`
+	}{each(instances, func(i *Instance) reservationXML { return reservationXML{"r" + i.ID[1:], AccountID, s.instanceXML(i)} }), next}, err
+}
+
+// meetsOutage reports whether a DescribeInstances of these IDs would touch an impaired zone.
+func (s *Sim) meetsOutage(ids []string) bool {
+	impaired := s.config.ImpairedZones
+	return len(impaired) > 0 && len(ids) == 0 || slices.ContainsFunc(ids, func(id string) bool {
+		i := s.instances.get(id)
+		return i != nil && slices.Contains(impaired, i.Zone)
+	})
+}
+
+type zoneXML struct {
+	Name   string `xml:"zoneName"`
+	ID     string `xml:"zoneId"`
+	Region string `xml:"regionName"`
+	State  string `xml:"zoneState"`
+	Type   string `xml:"zoneType"`
+	OptIn  string `xml:"optInStatus"`
+}
+
+func (s *Sim) describeZones(r *request) (any, error) {
+	matches := listing[zoneXML]{fields: map[string]func(*zoneXML) []string{
+		"zone-name":     one(func(z *zoneXML) string { return z.Name }),
+		"zone-id":       one(func(z *zoneXML) string { return z.ID }),
+		"region-name":   one(func(z *zoneXML) string { return z.Region }),
+		"state":         one(func(z *zoneXML) string { return z.State }),
+		"zone-type":     one(func(z *zoneXML) string { return z.Type }),
+		"opt-in-status": one(func(z *zoneXML) string { return z.OptIn }),
+	}}.parseFilters(r)
+	named := slices.Concat(r.list("ZoneName"), r.list("ZoneId"))
+	for _, name := range named {
+		if !slices.ContainsFunc(s.config.Zones, func(z Zone) bool { return z.Name == name || z.ID == name }) {
+			r.fail(refuse(codeValue, "Invalid availability zone: [%s]", name))
+		}
+	}
+	if err := s.permit(r, resource{arn: "*"}); err != nil {
+		return nil, err
+	}
+	var zones []zoneXML
+	for _, z := range s.config.Zones {
+		zone := zoneXML{z.Name, z.ID, s.config.Region, Available, "availability-zone", "opt-in-not-required"}
+		if slices.Contains(s.config.ImpairedZones, z.Name) {
+			zone.State = "impaired"
+		}
+		if matches(&zone) && (len(named) == 0 || slices.Contains(named, z.Name) || slices.Contains(named, z.ID)) {
+			zones = append(zones, zone)
+		}
+	}
+	return struct {
+		Zones []zoneXML `xml:"availabilityZoneInfo>item"`
+	}{zones}, nil
+}
