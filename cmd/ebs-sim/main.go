@@ -26,6 +26,6 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	root.AddCommand(newServeCommand())
+	root.AddCommand(newServeCommand(), newDemoCommand())
 	return root
 }

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/ops"
+)
+
+const (
+	modesGroup    = "modes"
+	operatorGroup = "operator"
+)
+
+const rootHelp = `ebs-plugin is a Kubernetes CSI driver for Amazon EBS, registered as ebs.csi.aws.com.
+
+In a cluster it runs in two modes: "controller" in a Deployment and "node" in a
+DaemonSet. With no mode it runs as "all". The operator commands are for your own
+terminal; install the program as kubectl-ebs to run them as "kubectl ebs".`
+
+const rootExamples = `  ebs-plugin controller --endpoint=unix:///csi/csi.sock --k8s-tag-cluster-id=prod
+  ebs-plugin node --endpoint=unix:///csi/csi.sock
+  ebs-plugin explain pvc/data-db-0 -n shop`
+
+func newRootCommand() *cobra.Command {
+	root := newModeCommand(allMode())
+	root.Use, root.Long, root.Example = "ebs-plugin", rootHelp, rootExamples
+	root.Args, root.GroupID = nil, "" // cobra then answers a misspelt mode with a suggestion
+	root.AddGroup(&cobra.Group{ID: modesGroup, Title: "Modes:"})
+	for _, m := range modes() {
+		root.AddCommand(newModeCommand(m))
+	}
+	return finishRoot(root)
+}
+
+func newKubectlCommand() *cobra.Command {
+	return finishRoot(&cobra.Command{
+		Use:         "kubectl-ebs",
+		Long:        "Find out why an EBS volume is stuck, and put it right.",
+		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl ebs"},
+		Version:     readBuildInfo().String(),
+	})
+}
+
+// finishRoot adds what the program has under either of its names.
+func finishRoot(root *cobra.Command) *cobra.Command {
+	root.AddGroup(&cobra.Group{ID: operatorGroup, Title: "Operator commands:"})
+	for _, command := range ops.Commands() {
+		command.GroupID = operatorGroup
+		root.AddCommand(command)
+	}
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetVersionTemplate("{{.Version}}\n")
+	root.SetUsageFunc(printUsage)
+	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see '%s --help'", err, command.CommandPath())
+	})
+	return root
+}
+
+func newModeCommand(m mode) *cobra.Command {
+	opts := &options{}
+	command := &cobra.Command{
+		Use:     m.name,
+		Short:   m.summary,
+		Long:    m.summary + ".\n\n" + m.details,
+		GroupID: modesGroup,
+		Version: readBuildInfo().String(),
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			return runMode(command.Context(), m, opts)
+		},
+	}
+	for _, section := range m.flags {
+		section.addTo(command.Flags(), opts)
+	}
+	return command
+}
+
+func runMode(ctx context.Context, m mode, opts *options) error {
+	for _, section := range m.flags {
+		if section.check == nil {
+			continue
+		}
+		if err := section.check(opts); err != nil {
+			return err
+		}
+	}
+	if err := startLogging(opts.logging, m.logTo()); err != nil {
+		return err
+	}
+	defer klog.Flush()
+
+	// The first signal asks for an orderly stop. A second one kills.
+	ctx, restoreSignals := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
+	defer restoreSignals()
+	context.AfterFunc(ctx, restoreSignals)
+
+	if err := m.run(ctx, opts); err != nil {
+		klog.ErrorS(err, "Exiting", "mode", m.name)
+		return errLogged
+	}
+	return nil
+}

@@ -1,0 +1,146 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/pflag"
+	cliflag "k8s.io/component-base/cli/flag"
+	logsapi "k8s.io/component-base/logs/api/v1"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
+	"github.com/ebs-plugin/ebs-plugin/pkg/driver"
+	"github.com/ebs-plugin/ebs-plugin/pkg/kube/failover"
+	"github.com/ebs-plugin/ebs-plugin/pkg/metadata"
+	"github.com/ebs-plugin/ebs-plugin/pkg/params"
+)
+
+// options holds the values of a mode's flags.
+type options struct {
+	endpointText, kubeconfig string
+	sourceNames              []string
+	// endpoint and sources are the checked forms of the above.
+	endpoint driver.Endpoint
+	sources  []metadata.Source
+
+	cloud      cloud.Options
+	controller driver.ControllerOptions
+	failover   failover.Options
+	node       driver.NodeOptions
+	telemetry  telemetryOptions
+	logging    *logsapi.LoggingConfiguration
+
+	mountPointPrefix   string
+	ignoredVolumeTags  map[string]string
+	windowsHostProcess bool
+}
+
+// flagSection is a group of flags that a mode takes or refuses as a whole.
+type flagSection struct {
+	title  string
+	define func(*pflag.FlagSet, *options)
+	// check may be nil.
+	check func(*options) error
+}
+
+func (s flagSection) addTo(flags *pflag.FlagSet, opts *options) {
+	flags.SortFlags = false
+	own := &pflag.FlagSet{}
+	s.define(own, opts)
+	own.VisitAll(func(flag *pflag.Flag) {
+		flag.Annotations = map[string][]string{sectionAnnotation: {s.title}}
+		flags.AddFlag(flag)
+	})
+}
+
+func commonFlags() flagSection {
+	return flagSection{
+		title: "Connections",
+		define: func(fs *pflag.FlagSet, o *options) {
+			fs.StringVar(&o.endpointText, "endpoint", "unix://tmp/csi.sock", "The `address` to serve CSI on: unix:///path or tcp://host:port")
+			fs.StringVar(&o.kubeconfig, "kubeconfig", "", "Reach Kubernetes with this `file`, not with the pod's service account")
+			fs.StringSliceVar(&o.sourceNames, "metadata-sources", []string{"imds", "kubernetes"},
+				"The `sources` that say which instance this is, tried in order: imds, kubernetes, metadata-labeler")
+		},
+		check: func(o *options) (err error) {
+			if o.endpoint, err = driver.ParseEndpoint(o.endpointText); err != nil {
+				return fmt.Errorf("--endpoint: %w", err)
+			}
+			if o.sources, err = metadata.ParseSources(o.sourceNames); err != nil {
+				return fmt.Errorf("--metadata-sources: %w", err)
+			}
+			return nil
+		},
+	}
+}
+
+func awsFlags() flagSection {
+	return flagSection{title: "AWS", define: func(fs *pflag.FlagSet, o *options) {
+		fs.StringVar(&o.cloud.UserAgentExtra, "user-agent-extra", "", "Add this `text` to the User-Agent of calls to EC2")
+		fs.BoolVar(&o.cloud.DebugLog, "aws-sdk-debug-log", false, "Log each EC2 request and reply, without credentials")
+	}}
+}
+
+func controllerFlags() flagSection {
+	return flagSection{
+		title: "Controller",
+		define: func(fs *pflag.FlagSet, o *options) {
+			c := &o.controller
+			fs.StringVar(&c.ClusterID, "k8s-tag-cluster-id", "", "Tag volumes and snapshots as owned by the cluster of this `name`")
+			fs.Var(cliflag.NewMapStringString(&c.ExtraTags), "extra-tags", "Tags for every new volume and snapshot, as `key=value,...`; may be repeated")
+			fs.BoolVar(&c.WarnOnInvalidTag, "warn-on-invalid-tag", false, "At creation, skip a tag with a bad template or a reserved key, with a warning, and do not fail")
+			fs.DurationVar(&c.ModifyWindow, "modify-volume-request-handler-timeout", 2*time.Second,
+				"How long a resize and a modification wait for each other, to become one EC2 change")
+			fs.BoolVar(&c.NodeLocalVolumes, "enable-node-local-volumes", false, "Accept handles like local-ebs://dev/xvdbz, meaning whichever volume a node has at that device")
+			fs.BoolVar(&o.cloud.DeprecatedMetrics, "deprecated-metrics", false, "Also export the EC2 request metrics as cloudprovider_aws_api_*")
+			fs.Bool("batching", false, "No effect: reads from EC2 are always batched")
+			fs.Var(cliflag.NewMapStringString(&o.ignoredVolumeTags), "extra-volume-tags", "No effect: give these `tags` to --extra-tags")
+		},
+		check: func(o *options) error {
+			if o.controller.ModifyWindow <= 0 {
+				return errors.New("--modify-volume-request-handler-timeout must be above 0")
+			}
+			if err := params.CheckExtraTags(o.controller.ExtraTags, o.controller.WarnOnInvalidTag); err != nil {
+				return fmt.Errorf("--extra-tags: %w", err)
+			}
+			return nil
+		},
+	}
+}
+
+func failoverFlags() flagSection {
+	return flagSection{
+		title:  "Failover",
+		define: func(fs *pflag.FlagSet, o *options) { o.failover.AddFlags(fs) },
+		check:  func(o *options) error { return o.failover.Validate() },
+	}
+}
+
+func nodeFlags() flagSection {
+	const computed = -1
+	return flagSection{
+		title: "Node",
+		define: func(fs *pflag.FlagSet, o *options) {
+			fs.IntVar(&o.node.VolumeAttachLimit, "volume-attach-limit", computed, "Report this `number` of volumes as the node's limit; -1 computes it from the instance")
+			fs.IntVar(&o.node.ReservedVolumeAttachments, "reserved-volume-attachments", computed,
+				"Keep this `number` of slots for the root volume and other disks; -1 counts those the instance has")
+			fs.BoolVar(&o.node.LegacyXFS, "legacy-xfs", false, "Format xfs so that Linux 5.4 and older can mount it: no reflinks, and timestamps end in 2038")
+			fs.StringVar(&o.mountPointPrefix, "csi-mount-point-prefix", "", "Export NVMe statistics for the volumes mounted below this `folder`")
+			fs.BoolVar(&o.windowsHostProcess, "windows-host-process", false, "Refused if true: Windows nodes are not supported")
+		},
+		check: func(o *options) error {
+			switch limit, reserved := o.node.VolumeAttachLimit, o.node.ReservedVolumeAttachments; {
+			case o.windowsHostProcess:
+				return errors.New("--windows-host-process: Windows nodes are not supported; ebs-plugin runs on Linux only")
+			case limit < computed:
+				return fmt.Errorf("--volume-attach-limit is %d; give 0 or more, or -1 to compute it", limit)
+			case reserved < computed:
+				return fmt.Errorf("--reserved-volume-attachments is %d; give 0 or more, or -1 to count them", reserved)
+			case limit != computed && reserved != computed:
+				return errors.New("--volume-attach-limit and --reserved-volume-attachments exclude each other; give one")
+			}
+			return nil
+		},
+	}
+}

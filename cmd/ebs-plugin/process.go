@@ -1,0 +1,69 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
+	"github.com/ebs-plugin/ebs-plugin/pkg/kube"
+	"github.com/ebs-plugin/ebs-plugin/pkg/metadata"
+)
+
+// process holds what the parts of a running mode share.
+type process struct {
+	*options
+	nodeName string
+	registry *prometheus.Registry
+	instance *metadata.Provider
+	kube     func() (kubernetes.Interface, error)
+}
+
+// newProcess does no I/O but to load --kubeconfig, which is an error if it is given and unusable.
+func newProcess(opts *options) (*process, error) {
+	p := &process{
+		options:  opts,
+		nodeName: os.Getenv("CSI_NODE_NAME"),
+		registry: newRegistry(),
+		kube:     sync.OnceValues(func() (kubernetes.Interface, error) { return kube.NewClient(opts.kubeconfig) }),
+	}
+	p.instance = metadata.New(metadata.Options{Sources: opts.sources, NodeName: p.nodeName, Kube: p.kube})
+	if opts.kubeconfig != "" {
+		if _, err := p.kube(); err != nil {
+			return nil, fmt.Errorf("--kubeconfig: %w", err)
+		}
+	}
+	return p, nil
+}
+
+// newCloud finds the region in the environment, else from this instance, else in the AWS profile.
+func (p *process) newCloud(ctx context.Context) (*cloud.Client, error) {
+	opts := p.cloud
+	opts.Region = cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"))
+	opts.Endpoint = os.Getenv("AWS_EC2_ENDPOINT")
+	opts.Version = readBuildInfo().DriverVersion
+	opts.Metrics = p.registry
+
+	var noInstance error
+	if opts.Region == "" {
+		var instance metadata.Instance
+		instance, noInstance = p.instance.Instance(ctx)
+		opts.Region = instance.Region
+	}
+	client, err := cloud.New(ctx, opts)
+	if err != nil {
+		return nil, errors.Join(err, noInstance)
+	}
+	if os.Getenv("AWS_SAGEMAKER_ENDPOINT") != "" {
+		klog.InfoS("AWS_SAGEMAKER_ENDPOINT has no effect: SageMaker HyperPod is not supported")
+	}
+	klog.InfoS("Using EC2", "region", client.Region())
+	return client, nil
+}

@@ -1,0 +1,154 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/driver"
+	"github.com/ebs-plugin/ebs-plugin/pkg/kube/failover"
+	"github.com/ebs-plugin/ebs-plugin/pkg/kube/inventory"
+	"github.com/ebs-plugin/ebs-plugin/pkg/kube/taint"
+	"github.com/ebs-plugin/ebs-plugin/pkg/metadata"
+	"github.com/ebs-plugin/ebs-plugin/pkg/mounter"
+)
+
+const identifyRetry = 10 * time.Second
+
+// plugin is a CSI server being put together, and the duties that run beside it.
+type plugin struct {
+	*process
+	server driver.ServerOptions
+	duties []func(context.Context) error
+}
+
+// serve returns a mode that offers the given halves of CSI until it is told to stop.
+func serve(halves ...func(context.Context, *plugin) error) func(context.Context, *options) error {
+	return func(ctx context.Context, opts *options) error {
+		process, err := newProcess(opts)
+		if err != nil {
+			return err
+		}
+		p := &plugin{process: process, server: driver.ServerOptions{Version: readBuildInfo().DriverVersion, Metrics: process.registry}}
+		for _, add := range halves {
+			if err := add(ctx, p); err != nil {
+				return err
+			}
+		}
+		return p.run(ctx)
+	}
+}
+
+func (p *plugin) run(ctx context.Context) error {
+	stopMetrics, err := serveMetrics(ctx, p.telemetry, p.registry)
+	if err != nil {
+		return err
+	}
+	defer stopMetrics()
+	if p.telemetry.tracing {
+		provider, stopTracing, err := startTracing(ctx)
+		if err != nil {
+			return err
+		}
+		defer stopTracing()
+		p.server.Tracing = provider
+	}
+
+	server := driver.NewServer(ctx, p.server)
+	listener, err := p.endpoint.Listen(ctx)
+	if err != nil {
+		return fmt.Errorf("--endpoint: %w", err)
+	}
+	klog.InfoS("Serving CSI", "address", listener.Addr().String(), "version", p.server.Version)
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return server.Serve(ctx, listener) })
+	for _, duty := range p.duties {
+		group.Go(func() error { return duty(ctx) })
+	}
+	return group.Wait()
+}
+
+func addController(ctx context.Context, p *plugin) error {
+	ec2, err := p.newCloud(ctx)
+	if err != nil {
+		return err
+	}
+	if len(p.ignoredVolumeTags) > 0 {
+		klog.InfoS("--extra-volume-tags has no effect; use --extra-tags")
+	}
+
+	opts := p.controller
+	opts.OwnZone = func(ctx context.Context) (string, error) {
+		instance, err := p.instance.Instance(ctx)
+		if err == nil && instance.Region != ec2.Region() {
+			err = fmt.Errorf("the controller runs in %s, not in %s", instance.Region, ec2.Region())
+		}
+		return instance.Zone, err
+	}
+	client, noKube := p.kube()
+	if noKube == nil {
+		opts.Cluster = inventory.New(client)
+	}
+	p.server.Controller = driver.NewController(ec2, opts)
+
+	if p.failover.Enabled() {
+		if noKube != nil {
+			return fmt.Errorf("--failover needs Kubernetes: %w", noKube)
+		}
+		p.duties = append(p.duties, func(ctx context.Context) error {
+			return failover.Run(ctx, client, ec2, p.registry, p.failover)
+		})
+	}
+	return nil
+}
+
+func addNode(_ context.Context, p *plugin) error {
+	opts := p.node
+	opts.Metadata = p.instance
+	p.server.Node = driver.NewNode(opts)
+	p.duties = append(p.duties, p.identifyNode, p.removeStartupTaint)
+	return nil
+}
+
+// identifyNode learns which instance this is, while the server already runs: a node that cannot
+// tell for now must still unmount its volumes.
+func (p *plugin) identifyNode(ctx context.Context) error {
+	logged := false
+	err := wait.PollUntilContextCancel(ctx, identifyRetry, true, func(ctx context.Context) (bool, error) {
+		instance, err := p.instance.Instance(ctx)
+		switch {
+		case err == nil:
+			klog.InfoS("Identified this node", "instance", instance.ID, "type", instance.Type, "zone", instance.Zone)
+			return true, p.registry.Register(mounter.NewNVMeCollector(p.mountPointPrefix, instance.ID))
+		case errors.Is(err, metadata.ErrHyperPod):
+			return false, err
+		case !logged && ctx.Err() == nil:
+			klog.ErrorS(err, "This node cannot register until it knows its instance; retrying")
+			logged = true
+		}
+		return false, nil
+	})
+	if wait.Interrupted(err) {
+		return nil
+	}
+	return err
+}
+
+func (p *plugin) removeStartupTaint(ctx context.Context) error {
+	if p.nodeName == "" || os.Getenv("DISABLE_TAINT_WATCHER") != "" {
+		return nil
+	}
+	client, err := p.kube()
+	if err != nil {
+		klog.InfoS("Not watching for the startup taint", "reason", err.Error())
+		return nil
+	}
+	return taint.Run(ctx, client, p.nodeName)
+}

@@ -1,0 +1,77 @@
+package driver
+
+import (
+	"context"
+	"fmt"
+	"net"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/prometheus/client_golang/prometheus"
+	"go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+	"google.golang.org/grpc"
+	"k8s.io/klog/v2"
+)
+
+// MaxRequestBytes bounds one request; a larger one is refused unread, with ResourceExhausted.
+// Kubernetes caps a class's parameters at 256 KiB, and a request carries at most two classes.
+const MaxRequestBytes = 1 << 20
+
+// ServerOptions says what a Server serves and where it reports.
+type ServerOptions struct {
+	Version string
+	// Controller and Node are the services to offer. Either may be nil.
+	Controller csi.ControllerServer
+	Node       csi.NodeServer
+	// Metrics and Tracing may be nil.
+	Metrics prometheus.Registerer
+	Tracing trace.TracerProvider
+}
+
+// Server serves the CSI services over gRPC.
+type Server struct {
+	grpc *grpc.Server
+}
+
+// NewServer returns a Server whose calls log through the logger of ctx.
+func NewServer(ctx context.Context, opts ServerOptions) *Server {
+	calls := &interceptor{
+		logger:   klog.FromContext(ctx),
+		metrics:  newRPCMetrics(opts.Metrics),
+		failures: newFailureLog(),
+	}
+	serverOptions := []grpc.ServerOption{grpc.MaxRecvMsgSize(MaxRequestBytes), grpc.UnaryInterceptor(calls.intercept)}
+	if opts.Tracing != nil {
+		serverOptions = append(serverOptions, grpc.StatsHandler(otelgrpc.NewServerHandler(
+			otelgrpc.WithTracerProvider(opts.Tracing),
+			otelgrpc.WithPropagators(propagation.TraceContext{}),
+		)))
+	}
+
+	server := grpc.NewServer(serverOptions...)
+	csi.RegisterIdentityServer(server, &identity{version: opts.Version})
+	if opts.Controller != nil {
+		csi.RegisterControllerServer(server, opts.Controller)
+		registerModifier(server, opts.Controller)
+	}
+	if opts.Node != nil {
+		csi.RegisterNodeServer(server, opts.Node)
+	}
+	return &Server{grpc: server}
+}
+
+// Serve answers calls until ctx ends. It then takes no new ones, and returns when those that are
+// running have finished.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	failed := make(chan error, 1)
+	go func() { failed <- s.grpc.Serve(listener) }()
+	defer s.grpc.GracefulStop()
+	select {
+	case err := <-failed:
+		return fmt.Errorf("serve on %s: %w", listener.Addr(), err)
+	case <-ctx.Done():
+		klog.FromContext(ctx).Info("Stopping once the running calls have finished")
+		return nil
+	}
+}
