@@ -1,0 +1,67 @@
+package driver
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/mounter"
+)
+
+// NodePublishVolume makes the staged volume appear at a pod's path.
+func (n *Node) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+	if err := checkMountPoint(req.GetVolumeId(), "target path", req.GetTargetPath()); err != nil {
+		return nil, err
+	}
+	use, err := parseVolumeUse(req)
+	if err != nil {
+		return nil, err
+	}
+	request := &mounter.PublishRequest{
+		Volume:      use.volume,
+		StagingPath: req.GetStagingTargetPath(),
+		TargetPath:  req.GetTargetPath(),
+		MountFlags:  use.mountFlags,
+		ReadOnly:    req.GetReadonly(),
+		Exclusive:   req.GetVolumeCapability().GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER,
+	}
+	release, err := n.locks.try(req.GetTargetPath())
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	if request.Exclusive {
+		// Two pods that may not share the volume must take turns, or both would find it unpublished.
+		releaseVolume, err := n.locks.try(req.GetVolumeId())
+		if err != nil {
+			return nil, err
+		}
+		defer releaseVolume()
+	}
+	if use.block {
+		err = n.mounter.PublishBlock(ctx, request)
+	} else {
+		err = n.mounter.Publish(ctx, request)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("publishing %s: %w", req.GetVolumeId(), err)
+	}
+	return &csi.NodePublishVolumeResponse{}, nil
+}
+
+// NodeUnpublishVolume unmounts a pod's path and removes it.
+func (n *Node) NodeUnpublishVolume(_ context.Context, req *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+	if err := checkMountPoint(req.GetVolumeId(), "target path", req.GetTargetPath()); err != nil {
+		return nil, err
+	}
+	release, err := n.locks.try(req.GetTargetPath())
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	if err := n.mounter.Unpublish(req.GetTargetPath()); err != nil {
+		return nil, fmt.Errorf("unpublishing %s: %w", req.GetVolumeId(), err)
+	}
+	return &csi.NodeUnpublishVolumeResponse{}, nil
+}

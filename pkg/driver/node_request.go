@@ -1,0 +1,85 @@
+package driver
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/mounter"
+	"github.com/ebs-plugin/ebs-plugin/pkg/params"
+)
+
+// mountRequest is what NodeStageVolume and NodePublishVolume have in common.
+type mountRequest interface {
+	GetVolumeId() string
+	GetStagingTargetPath() string
+	GetVolumeCapability() *csi.VolumeCapability
+	GetVolumeContext() map[string]string
+	GetPublishContext() map[string]string
+}
+
+// volumeUse is a checked mountRequest.
+type volumeUse struct {
+	volume     mounter.Volume
+	block      bool
+	mountFlags []string
+	format     params.Format
+}
+
+func parseVolumeUse(req mountRequest) (*volumeUse, error) {
+	if err := checkMountPoint(req.GetVolumeId(), "staging target path", req.GetStagingTargetPath()); err != nil {
+		return nil, err
+	}
+	capability := req.GetVolumeCapability()
+	nodeLocal := strings.HasPrefix(req.GetVolumeId(), nodeLocalPrefix)
+	if err := checkCapability(capability, nodeLocal); err != nil {
+		return nil, err
+	}
+	attributes, err := params.ParseVolumeContext(req.GetVolumeContext())
+	if err != nil {
+		return nil, err
+	}
+	use := &volumeUse{
+		volume:     mounter.Volume{ID: req.GetVolumeId(), DevicePath: req.GetPublishContext()[devicePathKey], Partition: attributes.Partition},
+		block:      capability.GetBlock() != nil,
+		mountFlags: capability.GetMount().GetMountFlags(),
+		format:     attributes.Format,
+	}
+	if !filepath.IsAbs(use.volume.DevicePath) {
+		return nil, invalidf("the publish context needs an absolute %s, which attaching the volume gives, not %q", devicePathKey, use.volume.DevicePath)
+	}
+	if nodeLocal {
+		if use.volume.ID = req.GetPublishContext()[volumeIDKey]; use.volume.ID == "" {
+			return nil, invalidf("the publish context of a node-local volume needs %s, which attaching the volume gives", volumeIDKey)
+		}
+	}
+	if mode := capability.GetAccessMode().GetMode(); mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY ||
+		mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY {
+		use.mountFlags = slices.Concat(use.mountFlags, []string{"ro"})
+	}
+	return use, nil
+}
+
+// checkVolumeAndPath checks the two fields that every call about a volume has.
+func checkVolumeAndPath(volumeID, field, path string) error {
+	switch {
+	case volumeID == "":
+		return invalidf("the volume ID is missing")
+	case path == "":
+		return invalidf("the %s is missing", field)
+	}
+	return nil
+}
+
+// checkMountPoint checks a path that a call will mount on, or unmount and remove.
+func checkMountPoint(volumeID, field, path string) error {
+	if err := checkVolumeAndPath(volumeID, field, path); err != nil {
+		return err
+	}
+	if !filepath.IsAbs(path) || filepath.Clean(path) == "/" || strings.ContainsRune(path, 0) {
+		return invalidf("the %s must be an absolute path below /, not %q", field, path)
+	}
+	return nil
+}

@@ -1,0 +1,49 @@
+package metadata
+
+import (
+	_ "embed"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// instanceTypes has lines of the form "family slots shared|dedicated size...". hack/instancetypes writes it.
+//
+//go:embed instance_types.txt
+var instanceTypes string
+
+// slots is how many EBS volumes an instance type takes, its root volume included.
+type slots struct {
+	count int
+	// shared means that each network interface after the first takes a slot.
+	shared bool
+}
+
+func slotsOf(instanceType string) slots {
+	family, size, _ := strings.Cut(instanceType, ".")
+	for line := range strings.Lines(instanceTypes) {
+		if !strings.HasPrefix(line, family+" ") {
+			continue
+		}
+		fields := strings.Fields(line)
+		if count, err := strconv.Atoi(fields[1]); err == nil && slices.Contains(fields[3:], size) {
+			return slots{count, fields[2] == "shared"}
+		}
+	}
+	// Most Nitro types have 28 slots and one goes to the first interface. Newer types have more.
+	return slots{count: 27, shared: true}
+}
+
+// attachLimit is never below 1, for CSI reads 0 as "no limit".
+func attachLimit(instanceType string, used occupancy, reserved int) int {
+	available := slotsOf(instanceType)
+	if reserved < 0 {
+		const root = 1
+		reserved = root + used.otherVolumes
+	}
+	limit := available.count - reserved
+	if available.shared {
+		limit -= max(used.interfaces-1, 0)
+	}
+	return max(limit, 1)
+}

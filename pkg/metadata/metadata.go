@@ -1,0 +1,145 @@
+// Package metadata says which EC2 instance this is, and how many volumes fit on it. It calls no AWS API.
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
+)
+
+// Source is a place to learn about the instance.
+type Source string
+
+// The sources, as --metadata-sources names them.
+const (
+	// SourceIMDS is the instance metadata service, version 2.
+	SourceIMDS Source = "imds"
+	// SourceKubernetes is this node's Node object.
+	SourceKubernetes Source = "kubernetes"
+	// SourceLabeler is the Node object with the counts that the metadata labeler adds to it.
+	SourceLabeler Source = "metadata-labeler"
+)
+
+// ErrHyperPod means that the node belongs to a SageMaker HyperPod cluster.
+var ErrHyperPod = errors.New("SageMaker HyperPod nodes are not supported, for their volumes attach through SageMaker and not EC2: keep aws-ebs-csi-driver on this cluster")
+
+// ParseSources checks the names of sources, ignoring case and outer spaces.
+func ParseSources(names []string) ([]Source, error) {
+	if len(names) == 0 {
+		return nil, errors.New("no metadata source is named: use imds, kubernetes or metadata-labeler")
+	}
+	sources := make([]Source, len(names))
+	for i, name := range names {
+		switch sources[i] = Source(strings.ToLower(strings.TrimSpace(name))); sources[i] {
+		case SourceIMDS, SourceKubernetes, SourceLabeler:
+		default:
+			return nil, fmt.Errorf("unknown metadata source %q: use imds, kubernetes or metadata-labeler", name)
+		}
+	}
+	return sources, nil
+}
+
+// Instance is the identity of the EC2 instance.
+type Instance struct {
+	ID, Type, Region, Zone string
+	// OutpostARN is empty unless IMDS says that the instance is on an Outpost.
+	OutpostARN string
+}
+
+// occupancy counts what takes attachment slots, apart from the root volume and the driver's own volumes.
+type occupancy struct {
+	interfaces, otherVolumes int
+}
+
+type reader interface {
+	instance(ctx context.Context) (Instance, error)
+	occupancy(ctx context.Context) (occupancy, error)
+}
+
+// Options says where to look.
+type Options struct {
+	// Sources are tried in order, and the first that works is kept.
+	Sources []Source
+	// NodeName names this node's Node object.
+	NodeName string
+	// Kube connects to Kubernetes. It is called only when a source needs it, and may be nil.
+	Kube func() (kubernetes.Interface, error)
+}
+
+// Provider answers questions about the instance. A failure is not remembered: the next call tries again.
+type Provider struct {
+	options Options
+	chosen  atomic.Pointer[choice]
+}
+
+type choice struct {
+	reader   reader
+	instance Instance
+}
+
+// New returns a Provider. It makes no request.
+func New(options Options) *Provider {
+	return &Provider{options: options}
+}
+
+// Instance returns the instance's identity.
+func (p *Provider) Instance(ctx context.Context) (Instance, error) {
+	chosen, err := p.choose(ctx)
+	if err != nil {
+		return Instance{}, err
+	}
+	return chosen.instance, nil
+}
+
+// AttachLimit returns how many of the driver's volumes fit, counting the network interfaces afresh.
+// A reserved count of 0 or more stands in for the root volume and all other disks.
+func (p *Provider) AttachLimit(ctx context.Context, reserved int) (int, error) {
+	chosen, err := p.choose(ctx)
+	if err != nil {
+		return 0, err
+	}
+	used, err := chosen.reader.occupancy(ctx)
+	if err != nil {
+		return 0, fmt.Errorf("counting the interfaces and disks of %s: %w", chosen.instance.ID, err)
+	}
+	return attachLimit(chosen.instance.Type, used, reserved), nil
+}
+
+func (p *Provider) choose(ctx context.Context) (*choice, error) {
+	if chosen := p.chosen.Load(); chosen != nil {
+		return chosen, nil
+	}
+	if strings.HasPrefix(p.options.NodeName, hyperPodPrefix) {
+		return nil, fmt.Errorf("node %s: %w", p.options.NodeName, ErrHyperPod)
+	}
+	var failures []string
+	for _, source := range p.options.Sources {
+		candidate := p.readerFor(source)
+		instance, err := candidate.instance(ctx)
+		if errors.Is(err, ErrHyperPod) {
+			return nil, err
+		}
+		if err != nil {
+			failures = append(failures, fmt.Sprintf("%s: %v", source, err))
+			continue
+		}
+		if p.chosen.CompareAndSwap(nil, &choice{candidate, instance}) {
+			klog.FromContext(ctx).Info("Identified the instance", "source", source, "instance", instance.ID,
+				"type", instance.Type, "zone", instance.Zone, "sourcesPassedOver", failures)
+		}
+		return p.chosen.Load(), nil
+	}
+	return nil, fmt.Errorf("no metadata source says which instance this is (%s)", strings.Join(failures, "; "))
+}
+
+func (p *Provider) readerFor(source Source) reader {
+	if source == SourceIMDS {
+		return newIMDSReader()
+	}
+	return newNodeReader(p.options, source == SourceLabeler)
+}
