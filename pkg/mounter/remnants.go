@@ -17,8 +17,9 @@ const (
 
 	// probeSize holds every structure that is looked for.
 	probeSize = 1024
-	// headSize is how much of the device's start is searched sector by sector.
-	headSize = 4 * mib
+	// headSize is how much of the device's start is searched sector by sector. It reaches the root
+	// directory of the largest ext4 filesystem that has only one block group by default.
+	headSize = 10 * mib
 	// parallelProbes hides the latency of EBS without using up a small volume's IOPS for long.
 	parallelProbes = 8
 )

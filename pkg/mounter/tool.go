@@ -18,9 +18,12 @@ const maxToolOutput = 600
 func runTool(ctx context.Context, program string, args ...string) (string, error) {
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), program, args...)
-	// By default e2fsprogs updates a superblock with one write for each changed field, so a kill can leave it
-	// with a wrong checksum. Bounce buffers make that a single write.
-	cmd.Env = append(os.Environ(), "LC_ALL=C", "UNIX_IO_FORCE_BOUNCE=1")
+	cmd.Env = append(os.Environ(), "LC_ALL=C")
+	if program == "e2fsck" || program == "resize2fs" {
+		// These update a superblock with one write for each changed field, so a kill can leave it with a
+		// wrong checksum. Bounce buffers make that a single write.
+		cmd.Env = append(cmd.Env, "UNIX_IO_FORCE_BOUNCE=1")
+	}
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); err != nil {
 		return "", fmt.Errorf("%s: %w: %s", program, err, summarize(stdout.String()+" "+stderr.String()))
