@@ -1,0 +1,64 @@
+package failover
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
+)
+
+const ec2Timeout = 15 * time.Second
+
+// askFates returns usable fates even with an error: they are all unanswered.
+func askFates(ctx context.Context, ec2 *cloud.Client, ids []string) (fates, error) {
+	ctx, cancel := context.WithTimeout(ctx, ec2Timeout)
+	defer cancel()
+	found, err := ec2.Instances(ctx, distinct(ids))
+	if err != nil {
+		return noAnswer, err
+	}
+	return func(id string) fate {
+		instance, listed := found[id]
+		if !listed {
+			return unknown
+		}
+		return fateOf(instance.State)
+	}, nil
+}
+
+func noAnswer(string) fate { return unanswered }
+
+func fateOf(state cloud.InstanceState) fate {
+	switch state {
+	case cloud.InstancePending, cloud.InstanceRunning:
+		return running
+	case cloud.InstanceStopping, cloud.InstanceStopped:
+		return stopped
+	case cloud.InstanceShuttingDown:
+		return shuttingDown
+	case cloud.InstanceTerminated:
+		return terminated
+	default:
+		return unanswered
+	}
+}
+
+func askVolumes(ctx context.Context, ec2 *cloud.Client, ids []string) (map[string]cloud.Volume, error) {
+	// A scan may ask about every idle volume of the cluster, a few hundred to a call.
+	ctx, cancel := context.WithTimeout(ctx, ec2Timeout*time.Duration(1+len(ids)/1000))
+	defer cancel()
+	return ec2.Volumes(ctx, distinct(ids))
+}
+
+func detach(ctx context.Context, ec2 *cloud.Client, h holding) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	return ec2.Detach(ctx, h.volumeID, h.instance)
+}
+
+// distinct sorts the IDs in place and returns each once, less the empty one.
+func distinct(ids []string) []string {
+	slices.Sort(ids)
+	return slices.DeleteFunc(slices.Compact(ids), func(id string) bool { return id == "" })
+}

@@ -1,0 +1,232 @@
+package failover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
+)
+
+// pass carries out one verdict on one suspect. The verdict comes from caches, so a pass first
+// confirms it with fresh reads, and each write names the exact object that was read.
+type pass struct {
+	*controller
+	*suspect
+	verdict
+	fates fates
+
+	volumes map[*attachment]volume
+	holders []*corev1.Pod
+}
+
+type step func(context.Context) error
+
+// errRefused ends a pass that has said why in an Event.
+var errRefused = errors.New("refused")
+
+// steps is in a safe order. The cordon comes first, or a replacement pod could land on the dead
+// node. Pods are listed before the Node is confirmed, so that none can belong to a successor. The
+// attachments go last, because they are what makes the next leader look at this node.
+func (p *pass) steps() []step {
+	switch p.plan {
+	case freeNode:
+		return []step{p.readVolumes, p.readHolders, p.confirmSilence, p.confirmDetached, p.cordon, p.clearInUse, p.removePods}
+	case freeDeletedNode:
+		return []step{p.readVolumes, p.readHolders, p.confirmNoNode, p.confirmDetached, p.removePods, p.flashPlaceholder, p.deleteAttachments}
+	case releaseEarly:
+		return []step{p.readVolumes, p.readHolders, p.confirmSilence, p.confirmDetached, p.clearInUse, p.explainToPods}
+	case dropLeftovers:
+		return []step{p.readVolumes, p.deleteLeftovers}
+	case explainWait:
+		return []step{p.confirmTrouble, p.readVolumes, p.readHolders, p.explainToPods}
+	case explainLeftovers:
+		return []step{p.readVolumes, p.explainToClaims}
+	case liftCordon:
+		return []step{p.uncordon}
+	case tidyPlaceholder:
+		return []step{p.tidyPlaceholder}
+	default:
+		return nil
+	}
+}
+
+func (p *pass) run(ctx context.Context) error {
+	for _, step := range p.steps() {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pass) readVolumes(ctx context.Context) error {
+	p.volumes = make(map[*attachment]volume, len(p.attachments))
+	for _, a := range p.attachments {
+		v, err := p.volumeOf(ctx, a)
+		if err != nil {
+			return err
+		}
+		p.volumes[a] = v
+	}
+	return nil
+}
+
+func (p *pass) confirmTrouble(ctx context.Context) error {
+	if p.node == nil {
+		return p.confirmNoNode(ctx)
+	}
+	if silent, err := p.stillSilent(ctx); err != nil || silent {
+		return err
+	}
+	return errOvertaken
+}
+
+func (p *pass) confirmNoNode(ctx context.Context) error {
+	_, err := p.kube.CoreV1().Nodes().Get(ctx, p.name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil
+	case err != nil:
+		return fmt.Errorf("read the Node: %w", err)
+	default:
+		return errOvertaken
+	}
+}
+
+func (p *pass) confirmSilence(ctx context.Context) error {
+	if silent, err := p.stillSilent(ctx); err != nil || silent {
+		return err
+	}
+	p.journal.refuse(ctx, kubeletAlive, p.entry(p.podsOrClaims(),
+		p.cause()+" A kubelet is still reporting under that name, so the node and its pods are left alone."))
+	return errRefused
+}
+
+// stillSilent rules out that the silence is only this process's watch falling behind.
+func (p *pass) stillSilent(ctx context.Context) (bool, error) {
+	lease, err := p.kube.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, p.name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return true, nil
+	case err != nil:
+		return false, fmt.Errorf("read the node's Lease: %w", err)
+	default:
+		return trimLease(lease).stamp == p.pulse.stamp, nil
+	}
+}
+
+// confirmDetached backs up "EC2 does not know this instance", which alone proves nothing.
+func (p *pass) confirmDetached(ctx context.Context) error {
+	if !slices.ContainsFunc(p.instances(), func(id string) bool { return p.fates(id) == forgotten }) {
+		return nil
+	}
+	found, err := p.describe(ctx, p.attachments, p.podsOrClaims())
+	if err != nil {
+		return err
+	}
+	for _, v := range found {
+		if p.refuseIfHeld(ctx, v, p.podsOrClaims()) {
+			return errRefused
+		}
+	}
+	return nil
+}
+
+// describe asks EC2 about the attachments' volumes. For an unknown instance it must know at least
+// one of them: in the wrong region or account it knows nothing at all.
+func (p *pass) describe(ctx context.Context, attachments []*attachment, on []corev1.ObjectReference) (map[string]cloud.Volume, error) {
+	var ids []string
+	for _, a := range attachments {
+		ids = append(ids, p.volumes[a].id)
+	}
+	found, err := askVolumes(ctx, p.cloud, ids)
+	if err != nil {
+		p.journal.refuse(ctx, ec2Error, p.entry(on, fmt.Sprintf("%s Nothing is changed until EC2 confirms that its volumes are free: %v", p.cause(), err)))
+		return nil, err
+	}
+	if len(found) == 0 && p.fate == forgotten {
+		p.journal.refuse(ctx, volumeUnknown, p.entry(on, fmt.Sprintf(
+			"EC2 knows neither instance %s of node %s nor its volumes, so nothing is changed. Check the driver's region and account.", p.instance, p.name)))
+		return nil, errRefused
+	}
+	return found, nil
+}
+
+// refuseIfHeld reports whether an instance of this node that may be alive has the volume.
+func (p *pass) refuseIfHeld(ctx context.Context, v cloud.Volume, on []corev1.ObjectReference) bool {
+	for _, id := range p.instances() {
+		if _, held := v.AttachmentTo(id); held && p.fates(id) != terminated {
+			p.journal.refuse(ctx, volumeAttached, p.entry(on, fmt.Sprintf(
+				"%s But EC2 shows volume %s attached to %s, so nothing is changed.", p.cause(), v.ID, id)))
+			return true
+		}
+	}
+	return false
+}
+
+func (p *pass) explainToPods(ctx context.Context) error {
+	why, advice := p.fate.whyWait()
+	trouble := "has stopped reporting"
+	if p.node == nil {
+		trouble = "was deleted"
+	}
+	p.journal.refuse(ctx, why, p.entry(p.podsOrClaims(),
+		fmt.Sprintf("Node %s %s, and its instance %s %s. %s", p.name, trouble, p.instance, p.fate, advice)))
+	return nil
+}
+
+func (p *pass) explainToClaims(ctx context.Context) error {
+	why, advice := p.fate.whyWait()
+	p.journal.refuse(ctx, why, p.entry(p.claims(p.leftovers()), fmt.Sprintf(
+		"This volume was attached to instance %s, which had the name of node %s before, and which %s. %s", p.instance, p.name, p.fate, advice)))
+	return nil
+}
+
+func (f fate) whyWait() (refusal, string) {
+	switch f {
+	case running:
+		return instanceRunning, "It may still be writing, so its volumes stay where they are. If it is beyond repair, terminate it and they will move."
+	case stopped:
+		return instanceStopped, "It can come back, so its volumes stay where they are. Start it, or terminate it and they will move."
+	case shuttingDown:
+		return instanceShuttingDown, "Its pods and volumes will move as soon as EC2 reports it terminated."
+	case unknown:
+		return instanceUnknown, "A new instance can be unknown for a while, so its volumes stay where they are for now."
+	default:
+		return ec2Error, "Its volumes stay where they are until EC2 answers. The driver's log has the error."
+	}
+}
+
+// cause is the first sentence of an action's Event.
+func (p *pass) cause() string {
+	return fmt.Sprintf("Instance %s of node %s %s.", p.instance, p.name, p.fate)
+}
+
+func (p *pass) entry(on []corev1.ObjectReference, text string) entry {
+	return entry{on: on, incident: p.instance, text: text}
+}
+
+func (p *pass) claims(attachments []*attachment) []corev1.ObjectReference {
+	on := make([]corev1.ObjectReference, len(attachments))
+	for i, a := range attachments {
+		on[i] = p.volumes[a].owner
+	}
+	return on
+}
+
+func (p *pass) podsOrClaims() []corev1.ObjectReference {
+	if len(p.holders) == 0 {
+		return p.claims(p.attachments)
+	}
+	on := make([]corev1.ObjectReference, len(p.holders))
+	for i, pod := range p.holders {
+		on[i] = reference("Pod", pod)
+	}
+	return on
+}

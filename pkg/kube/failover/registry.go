@@ -1,0 +1,125 @@
+package failover
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
+)
+
+const (
+	// An instance shuts down for a while before it is terminated, so only then is haste of any use.
+	pollShuttingDown = 500 * time.Millisecond
+	pollOtherwise    = 3 * time.Second
+	// Shutting down can take hours on a bad host, and an instance can stay stopped for ever.
+	pollLongUnchanged = 10 * time.Second
+	longUnchanged     = 15 * time.Minute
+)
+
+// registry holds EC2's latest word on the instances of the current suspects.
+type registry struct {
+	cloud        *cloud.Client
+	unknownGrace time.Duration
+	requests     sync.WaitGroup
+
+	mu      sync.Mutex
+	answers map[string]*answer
+	asking  map[string]bool // by zone
+}
+
+type answer struct {
+	fate         fate
+	at, since    time.Time
+	unknownSince time.Time
+}
+
+func newRegistry(ec2 *cloud.Client, unknownGrace time.Duration) *registry {
+	return &registry{cloud: ec2, unknownGrace: unknownGrace, asking: map[string]bool{}}
+}
+
+// refresh starts the requests that are due and returns what is known so far. Each zone gets a
+// request of its own, because one instance in an impaired zone fails the whole call.
+func (r *registry) refresh(ctx context.Context, suspects map[string]*suspect, now time.Time) fates {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	answers := map[string]*answer{}
+	known := map[string]fate{}
+	batches := map[string][]string{}
+	due := map[string]bool{}
+	for _, s := range suspects {
+		for _, id := range s.instances() {
+			a := r.answers[id]
+			if a == nil {
+				a = &answer{}
+			}
+			if answers[id] == nil && a.fate != terminated {
+				batches[s.zone()] = append(batches[s.zone()], id)
+				due[s.zone()] = due[s.zone()] || now.Sub(a.at) >= a.shelfLife(now)
+			}
+			answers[id], known[id] = a, a.fate
+		}
+	}
+	r.answers = answers
+	for zone, ids := range batches {
+		if due[zone] && !r.asking[zone] {
+			r.asking[zone] = true
+			r.requests.Go(func() { r.ask(ctx, zone, ids) })
+		}
+	}
+	return func(id string) fate { return known[id] }
+}
+
+func (r *registry) wait() { r.requests.Wait() }
+
+func (r *registry) ask(ctx context.Context, zone string, ids []string) {
+	found, err := askFates(ctx, r.cloud, ids)
+	now := time.Now()
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.asking, zone)
+	news := false
+	for _, id := range ids {
+		if a := r.answers[id]; a != nil {
+			news = a.update(found(id), now, r.unknownGrace) || news
+		}
+	}
+	if err != nil && news && ctx.Err() == nil {
+		klog.FromContext(ctx).Error(err, "Could not ask EC2 about suspect nodes; leaving them alone", "zone", zone, "instances", len(ids))
+	}
+}
+
+// update reports whether the fate changed. Only an answer ends the grace period, never the clock.
+func (a *answer) update(f fate, now time.Time, unknownGrace time.Duration) bool {
+	switch {
+	case a.fate == terminated:
+		return false
+	case f == unanswered:
+	case f != unknown:
+		a.unknownSince = time.Time{}
+	case a.unknownSince.IsZero():
+		a.unknownSince = now
+	case now.Sub(a.unknownSince) >= unknownGrace:
+		f = forgotten
+	}
+	changed := f != a.fate
+	if changed {
+		a.since = now
+	}
+	a.fate, a.at = f, now
+	return changed
+}
+
+func (a *answer) shelfLife(now time.Time) time.Duration {
+	switch {
+	case now.Sub(a.since) > longUnchanged:
+		return pollLongUnchanged
+	case a.fate == shuttingDown:
+		return pollShuttingDown
+	default:
+		return pollOtherwise
+	}
+}
