@@ -53,7 +53,7 @@ and run this script again."
 install_system() {
 	local packages=(
 		busybox-static ca-certificates containerd containernetworking-plugins e2fsprogs fdisk
-		iproute2 iptables mount runc util-linux xfsprogs
+		iproute2 iptables mount runc strace util-linux xfsprogs
 	)
 	command -v dpkg-query >/dev/null || die "this is not a Debian system. Install the equivalents of: ${packages[*]}"
 	local package missing=()
