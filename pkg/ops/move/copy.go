@@ -1,0 +1,151 @@
+package move
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
+)
+
+// begin leaves a record of a copy that is good so far: the one found, or else a new one.
+func (m *mover) begin(ctx context.Context) error {
+	if m.record.Copy.Name != "" {
+		err := m.checkUnchanged(ctx)
+		if err == nil && m.record.Copy.Zone != m.zone {
+			err = spoiltError{fmt.Errorf("the earlier run was for zone %s", m.record.Copy.Zone)}
+		}
+		if !errors.As(err, new(spoiltError)) {
+			return err
+		}
+		m.Say("Starting over: %v", err)
+	}
+	if err := m.abandonCopy(ctx); err != nil {
+		return err
+	}
+	next := m.record
+	if !next.unfinished() {
+		next = record{
+			Phase: copying, Namespace: m.Namespace, Claim: m.name, ClaimUID: m.claim.UID,
+			ReclaimPolicy: m.source.Spec.PersistentVolumeReclaimPolicy,
+		}
+	}
+	next.Copy = attempt{Name: "move-" + string(uuid.NewUUID()), Zone: m.zone, SizeGiB: m.volume.SizeGiB}
+	err := m.save(ctx, next, func(pv *corev1.PersistentVolume) error {
+		pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == attacherFinalizer })
+		return m.safeguard(pv)
+	})
+	if err == nil {
+		m.Say("[1/6] Set PersistentVolume %s to Retain, and saved the claim on it", m.source.Name)
+	}
+	return err
+}
+
+func (m *mover) snapshot(ctx context.Context) error {
+	if m.record.Copy.VolumeID != "" {
+		return nil
+	}
+	// A pod that began just before the attacher's finalizer came off has left no mark, but it shows here.
+	if err := m.checkUnchanged(ctx); err != nil {
+		return err
+	}
+	m.Say("[2/6] Taking a snapshot of %s", m.volume.ID)
+	if m.record.Copy.SnapshotID == "" {
+		snapshot, err := m.ec2.CreateSnapshot(ctx, snapshotSpec(m.volume, m.record.Copy))
+		if err != nil {
+			return err
+		}
+		next := m.record
+		next.Copy.SnapshotID = snapshot.ID
+		if err := m.save(ctx, next, nil); err != nil {
+			return err
+		}
+	}
+	return m.awaitSnapshot(ctx)
+}
+
+func (m *mover) awaitSnapshot(ctx context.Context) error {
+	var shown string
+	return m.watchWhile(ctx, func() (bool, error) {
+		snapshot, err := m.ec2.Snapshot(ctx, m.record.Copy.SnapshotID)
+		if errors.Is(err, cloud.ErrNotFound) {
+			return false, spoiltError{err}
+		}
+		if err != nil {
+			return false, err
+		}
+		if snapshot.State == cloud.SnapshotError {
+			return false, spoiltError{fmt.Errorf("snapshot %s failed in EC2: %s", snapshot.ID, snapshot.StateMessage)}
+		}
+		if progress := strings.TrimSpace(string(snapshot.State) + " " + snapshot.Progress); progress != shown {
+			shown = progress
+			m.Say("      %s: %s", snapshot.ID, progress)
+		}
+		return snapshot.State == cloud.SnapshotCompleted, nil
+	})
+}
+
+// restore also runs for a copy that exists, which proves that it still does.
+func (m *mover) restore(ctx context.Context) error {
+	m.Say("[3/6] Restoring %s in %s", m.record.Copy.SnapshotID, m.zone)
+	volume, err := m.ec2.CreateVolume(ctx, volumeSpec(m.volume, m.record.Copy))
+	if errors.Is(err, cloud.ErrNameTaken) || errors.Is(err, cloud.ErrNotFound) {
+		return spoiltError{err} // The source's type has changed, or the snapshot is gone.
+	}
+	if err != nil {
+		return err
+	}
+	next := m.record
+	next.Copy.VolumeID = volume.ID
+	return m.save(ctx, next, nil)
+}
+
+func snapshotSpec(source cloud.Volume, a attempt) cloud.SnapshotSpec {
+	return cloud.SnapshotSpec{Name: a.Name, VolumeID: source.ID, Tags: inheritedTags(source, a.Name)}
+}
+
+func volumeSpec(source cloud.Volume, a attempt) cloud.VolumeSpec {
+	spec := cloud.VolumeSpec{
+		Name:        a.Name,
+		Placement:   cloud.Placement{Zone: a.Zone},
+		SnapshotID:  a.SnapshotID,
+		Type:        source.Type,
+		SizeGiB:     a.SizeGiB,
+		Encrypted:   source.Encrypted,
+		KMSKeyID:    source.KMSKeyID,
+		MultiAttach: source.MultiAttach,
+		Tags:        inheritedTags(source, a.Name),
+	}
+	// EC2 reports figures for types that must not be sent them.
+	if source.Type.TakesIOPS() {
+		spec.IOPS = source.IOPS
+	}
+	if source.Type == cloud.GP3 {
+		spec.Throughput = source.Throughput
+	}
+	return spec
+}
+
+// inheritedTags are the source's, less those that identify it and those that only AWS may set.
+func inheritedTags(source cloud.Volume, name string) cloud.Tags {
+	tags := cloud.Tags{cloud.ManagedTag: "true"}
+	maps.Copy(tags, source.Tags)
+	maps.DeleteFunc(tags, func(key, _ string) bool {
+		return strings.HasPrefix(key, "aws:") || key == cloud.VolumeNameTag || key == cloud.SnapshotNameTag
+	})
+	for _, old := range []string{source.Tags[cloud.VolumeNameTag], source.Tags[cloud.PVNameTag]} {
+		if cluster, generated := strings.CutSuffix(source.Tags["Name"], "-dynamic-"+old); generated {
+			tags["Name"] = cluster + "-dynamic-" + name
+		}
+	}
+	if _, ok := tags[cloud.PVNameTag]; ok {
+		tags[cloud.PVNameTag] = name
+	}
+	return tags
+}
