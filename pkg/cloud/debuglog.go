@@ -14,5 +14,7 @@ var secretHeaders = regexp.MustCompile(`(?im)^(Authorization|Proxy-Authorization
 type debugLogger struct{}
 
 func (debugLogger) Logf(_ logging.Classification, format string, args ...any) {
-	klog.InfoS("AWS SDK", "traffic", secretHeaders.ReplaceAllString(fmt.Sprintf(format, args...), "$1: <redacted>"))
+	klog.InfoS("AWS SDK", "traffic", redact(fmt.Sprintf(format, args...)))
 }
+
+func redact(dump string) string { return secretHeaders.ReplaceAllString(dump, "$1: <redacted>") }

@@ -54,7 +54,7 @@ func (c *Client) tryDetach(ctx context.Context, p pair, l *link) (bool, error) {
 	out, err := c.sendDetach(ctx, p, l)
 	switch {
 	case hasCode(err, "InvalidAttachment.NotFound", "InvalidVolume.NotFound", "InvalidVolumeID.Malformed"),
-		says(err, "IncorrectState", "'available'"):
+		says(err, "IncorrectState", "in the 'available' state"):
 		if settled(asked, lastLost) {
 			return true, nil
 		}

@@ -2,6 +2,8 @@ package cloud
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,16 +14,30 @@ import (
 
 // Instance reads one instance. A live instance can be unknown to EC2 just after launch.
 func (c *Client) Instance(ctx context.Context, id string) (Instance, error) {
-	r, err := c.instances.read(ctx, id)
-	if err == nil && !r.found {
+	instances, err := c.instances.readAll(ctx, []string{id})
+	if errors.Is(err, ErrUnavailable) {
+		// The shared read may have failed for another caller's instance.
+		instances, err = c.Instances(ctx, []string{id})
+	}
+	instance, found := instances[id]
+	if err == nil && !found {
 		err = c.notFound("instance", id)
 	}
-	return r.value, err
+	return instance, err
 }
 
-// Instances reads those of the instances that EC2 knows.
+// Instances reads those of the instances that EC2 knows. It shares no request with other
+// callers, because one instance in an impaired zone fails a whole request.
 func (c *Client) Instances(ctx context.Context, ids []string) (map[string]Instance, error) {
-	return c.instances.readAll(ctx, ids)
+	instances := map[string]Instance{}
+	for batch := range slices.Chunk(ids, maxBatch) {
+		found, err := c.describeInstances(ctx, batch)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(instances, found)
+	}
+	return instances, nil
 }
 
 // describeInstances lists IDs: a filter is slow in a large account, and fails for every

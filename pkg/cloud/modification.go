@@ -40,7 +40,7 @@ func (c *Client) awaitModification(ctx context.Context, m Modification) (Modific
 func (m Modification) explainWait() string {
 	const rule = "EBS takes the next change only once the last has completed"
 	if m.State != ModificationOptimizing {
-		return rule + ", which takes minutes to hours"
+		return rule + ", and at most four in 24 hours"
 	}
 	// AWS gives about six hours for each TiB.
 	total := 6 * time.Hour / 1024 * time.Duration(m.Target.SizeGiB)

@@ -67,7 +67,7 @@ func withinLocalIOPS[T any](ctx context.Context, iops int32, send func(iops int3
 	}
 	message := strings.ToLower(refusal.Message)
 	match := statedMaximum.FindStringSubmatch(message)
-	if match == nil || !strings.Contains(message, "iops") || strings.Contains(message, "ratio") || strings.Contains(message, "throughput") {
+	if match == nil || !strings.Contains(message, "iops") || strings.Contains(message, "ratio of") || strings.Contains(message, "throughput") {
 		return out, err
 	}
 	digits := match[1]
