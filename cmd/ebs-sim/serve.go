@@ -68,7 +68,10 @@ func (o *serveOptions) complete() error {
 		o.config.Timing, o.config.SnapshotInterval = ec2sim.TypicalTiming(), 15*time.Second
 	}
 	p := o.faultRate
-	o.config.Faults = ec2sim.Faults{ServerError: p, Throttle: p, LostReply: p, StaleRead: p, StaleBy: 2 * time.Second, EmptyPage: p, StuckAttach: p}
+	o.config.Faults = ec2sim.Faults{
+		ServerError: p, Throttle: p, LostReply: p, EmptyPage: p, StuckAttach: p,
+		LateRequest: p, LateBy: 2 * time.Second, StaleRead: p, StaleBy: 2 * time.Second,
+	}
 	if o.policyFile == "" {
 		return nil
 	}

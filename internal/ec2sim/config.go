@@ -133,6 +133,9 @@ type Faults struct {
 	ServerError, Throttle float64
 	// LostReply lets a call act, then drops the connection or answers with a server error.
 	LostReply float64
+	// LateRequest drops the connection at once, and the call acts up to LateBy later.
+	LateRequest float64
+	LateBy      time.Duration
 	// StaleRead shows a state up to StaleBy older than usual, so reads go backwards.
 	StaleRead float64
 	StaleBy   time.Duration

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/url"
 	"slices"
+	"strconv"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -25,6 +26,8 @@ type Rule struct {
 	LoseReply bool
 	// Delay passes before the call acts, and DelayReply after. A call acts even if its caller has left.
 	Delay, DelayReply time.Duration
+	// HangUp drops the connection at once. The call still acts, after its latency and Delay.
+	HangUp bool
 	// StaleBy makes a read show a state this much older than usual.
 	StaleBy time.Duration
 	// EmptyPage answers a listing with nothing but a NextToken.
@@ -73,7 +76,7 @@ func (rule *Rule) refusal() error {
 func (s *Sim) fateOf(params url.Values) Rule {
 	rule, found := find(s.rules, func(rule *Rule) bool { return rule.matches(params) })
 	if !found {
-		return s.randomFate()
+		return s.randomFate(params.Get("Action"))
 	}
 	if rule.Times == 1 {
 		s.dropRule(rule)
@@ -82,14 +85,20 @@ func (s *Sim) fateOf(params url.Values) Rule {
 	return *rule
 }
 
-func (s *Sim) randomFate() Rule {
+// randomFate goes by the call's place among those of its action, so that other traffic does not shift it.
+func (s *Sim) randomFate(action string) Rule {
 	faults := s.config.Faults
-	happens := func(probability float64) bool { return probability > 0 && s.chance.Float64() < probability }
-	oneOf := func(codes ...string) string { return codes[s.chance.IntN(len(codes))] }
+	if faults == (Faults{}) {
+		return Rule{}
+	}
+	s.issued[action]++
+	chance := seeded(s.config.Seed, action, strconv.Itoa(s.issued[action]))
+	happens := func(probability float64) bool { return probability > 0 && chance.Float64() < probability }
+	oneOf := func(codes ...string) string { return codes[chance.IntN(len(codes))] }
 
 	fate := Rule{EmptyPage: happens(faults.EmptyPage), Stuck: happens(faults.StuckAttach)}
 	if happens(faults.StaleRead) {
-		fate.StaleBy = time.Duration(s.chance.Float64() * float64(faults.StaleBy))
+		fate.StaleBy = time.Duration(chance.Float64() * float64(faults.StaleBy))
 	}
 	switch {
 	case happens(faults.Throttle):
@@ -98,6 +107,8 @@ func (s *Sim) randomFate() Rule {
 		fate.Code = oneOf(codeInternal, "ServerInternal", "ServiceUnavailable", "Unavailable")
 	case happens(faults.LostReply):
 		fate.LoseReply, fate.Code = true, oneOf("", codeInternal)
+	case happens(faults.LateRequest):
+		fate.HangUp, fate.Delay = true, time.Duration(chance.Float64()*float64(faults.LateBy))
 	}
 	return fate
 }

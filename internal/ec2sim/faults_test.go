@@ -70,6 +70,15 @@ func TestACancelledCallStillActs(t *testing.T) {
 	})
 }
 
+func TestALateRequestActsAfterItsConnectionHasDropped(t *testing.T) {
+	simulate(t, ec2sim.Config{Timing: ec2sim.Timing{Mutation: time.Second}, Faults: ec2sim.Faults{LateRequest: 1, LateBy: time.Second}}, func(r region) {
+		assert.Contains(r, code(r.ec2.CreateVolume(r.Context(), smallVolume("token"))), "connection reset")
+		assert.Empty(r, r.sim.Volumes())
+		time.Sleep(2 * time.Second)
+		assert.Len(r, r.sim.Volumes(), 1)
+	})
+}
+
 func TestHold(t *testing.T) {
 	r := newRegion(t, ec2sim.Config{})
 	held, free, instance := r.plant(ec2sim.Volume{}), r.plant(ec2sim.Volume{}), r.launch(ec2sim.Instance{}).ID

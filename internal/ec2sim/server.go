@@ -87,11 +87,20 @@ func readParams(req *http.Request) (url.Values, error) {
 // serve takes no context: like EC2, it finishes a call whose caller has left.
 func (s *Sim) serve(params url.Values, userAgent string) *reply {
 	r := &request{action: params.Get("Action"), params: params}
-	if !s.sleep(s.admit(r)) {
+	wait := s.admit(r)
+	if r.fate.HangUp {
+		go s.answer(r, wait, userAgent)
+		return nil
+	}
+	return s.answer(r, wait, userAgent)
+}
+
+func (s *Sim) answer(r *request, wait time.Duration, userAgent string) *reply {
+	if !s.sleep(wait) {
 		return nil
 	}
 	replyAt := time.Now().Add(r.replyIn + r.fate.DelayReply)
-	call := Call{Action: r.action, Params: params, UserAgent: userAgent, DryRun: r.flag("DryRun"), ReplyLost: r.fate.LoseReply}
+	call := Call{Action: r.action, Params: r.params, UserAgent: userAgent, DryRun: r.flag("DryRun"), ReplyLost: r.fate.LoseReply || r.fate.HangUp}
 	result, err := s.act(r, &call)
 	if onCall := s.observer(); onCall != nil {
 		onCall(call)

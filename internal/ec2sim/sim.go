@@ -22,7 +22,6 @@ import (
 type Sim struct {
 	mu     sync.Mutex
 	config Config
-	chance *rand.Rand
 	issued map[string]int
 
 	volumes   table[Volume]
@@ -54,7 +53,6 @@ func New(config Config) *Sim {
 	}
 	return &Sim{
 		config:    config,
-		chance:    seeded(config.Seed, "faults"),
 		issued:    map[string]int{},
 		tokens:    map[string]clientToken{},
 		disks:     &disks{dir: config.DataDir, loops: map[attachmentKey]*loopDevice{}},
