@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"time"
-
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
 )
 
 const (
@@ -22,8 +20,6 @@ const (
 	maxAttempts = 4
 	retryPause  = 200 * time.Millisecond
 )
-
-type operation[In, Out any] func(context.Context, *In, ...func(*ec2.Options)) (*Out, error)
 
 // call makes a request that is safe to repeat and to abandon.
 func call[In, Out any](ctx context.Context, c *Client, action string, op operation[In, Out], in *In) (*Out, error) {

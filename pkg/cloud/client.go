@@ -37,7 +37,7 @@ type Options struct {
 // Client is safe for concurrent use. It runs nothing while nobody waits on it.
 type Client struct {
 	config  aws.Config
-	ec2     *ec2.Client
+	ec2     *actions
 	started time.Time
 	pacers  pacers
 	metrics *metrics
@@ -74,7 +74,7 @@ func New(ctx context.Context, opts Options) (*Client, error) {
 	if cfg.Region == "" {
 		return nil, errors.New("the AWS region is unknown: set AWS_REGION")
 	}
-	c := &Client{config: cfg, started: time.Now(), ec2: ec2.NewFromConfig(cfg, opts.apply)}
+	c := &Client{config: cfg, started: time.Now(), ec2: actionsOf(ec2.NewFromConfig(cfg, opts.apply))}
 	if c.metrics, err = newMetrics(opts.Metrics, opts.DeprecatedMetrics); err != nil {
 		return nil, err
 	}

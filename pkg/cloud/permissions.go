@@ -39,7 +39,7 @@ type permissionProbe struct {
 // CheckPermissions dry-runs every action that the driver uses. It changes nothing.
 func (c *Client) CheckPermissions(ctx context.Context, sample PermissionSample) []Permission {
 	var permissions []Permission
-	for _, probes := range [][]permissionProbe{readProbes(), sample.volumeProbes(), sample.snapshotProbes()} {
+	for _, probes := range [][]permissionProbe{readProbes(c.ec2), sample.volumeProbes(c.ec2), sample.snapshotProbes(c.ec2)} {
 		for _, probe := range probes {
 			permission := Permission{Action: probe.action, Feature: probe.feature}
 			if probe.lacks != "" {
@@ -54,13 +54,9 @@ func (c *Client) CheckPermissions(ctx context.Context, sample PermissionSample) 
 }
 
 // dryRun makes a probe's request, whose DryRun field must be set.
-func dryRun[In, Out any](
-	method func(*ec2.Client, context.Context, *In, ...func(*ec2.Options)) (*Out, error), in *In,
-) func(context.Context, *Client, string) error {
+func dryRun[In, Out any](op operation[In, Out], in *In) func(context.Context, *Client, string) error {
 	return func(ctx context.Context, c *Client, action string) error {
-		_, err := call(ctx, c, action, func(ctx context.Context, in *In, _ ...func(*ec2.Options)) (*Out, error) {
-			return method(c.ec2, ctx, in)
-		}, in)
+		_, err := call(ctx, c, action, op, in)
 		switch {
 		case hasCode(err, "DryRunOperation"):
 			return nil
@@ -71,18 +67,18 @@ func dryRun[In, Out any](
 	}
 }
 
-func readProbes() []permissionProbe {
+func readProbes(api *actions) []permissionProbe {
 	dry := aws.Bool(true)
 	return []permissionProbe{
-		{action: "DescribeAvailabilityZones", send: dryRun((*ec2.Client).DescribeAvailabilityZones, &ec2.DescribeAvailabilityZonesInput{DryRun: dry})},
-		{action: "DescribeInstances", send: dryRun((*ec2.Client).DescribeInstances, &ec2.DescribeInstancesInput{DryRun: dry})},
-		{action: "DescribeInstanceTypes", send: dryRun((*ec2.Client).DescribeInstanceTypes, &ec2.DescribeInstanceTypesInput{DryRun: dry})},
-		{action: "DescribeSnapshots", send: dryRun((*ec2.Client).DescribeSnapshots, &ec2.DescribeSnapshotsInput{DryRun: dry})},
-		{action: "DescribeVolumes", send: dryRun((*ec2.Client).DescribeVolumes, &ec2.DescribeVolumesInput{DryRun: dry})},
-		{action: "DescribeVolumesModifications", send: dryRun((*ec2.Client).DescribeVolumesModifications, &ec2.DescribeVolumesModificationsInput{DryRun: dry})},
+		{action: "DescribeAvailabilityZones", send: dryRun(api.DescribeAvailabilityZones, &ec2.DescribeAvailabilityZonesInput{DryRun: dry})},
+		{action: "DescribeInstances", send: dryRun(api.DescribeInstances, &ec2.DescribeInstancesInput{DryRun: dry})},
+		{action: "DescribeInstanceTypes", send: dryRun(api.DescribeInstanceTypes, &ec2.DescribeInstanceTypesInput{DryRun: dry})},
+		{action: "DescribeSnapshots", send: dryRun(api.DescribeSnapshots, &ec2.DescribeSnapshotsInput{DryRun: dry})},
+		{action: "DescribeVolumes", send: dryRun(api.DescribeVolumes, &ec2.DescribeVolumesInput{DryRun: dry})},
+		{action: "DescribeVolumesModifications", send: dryRun(api.DescribeVolumesModifications, &ec2.DescribeVolumesModificationsInput{DryRun: dry})},
 		{
 			action: "DescribeVolumeStatus", feature: "blockAttachUntilInitialized",
-			send: dryRun((*ec2.Client).DescribeVolumeStatus, &ec2.DescribeVolumeStatusInput{DryRun: dry}),
+			send: dryRun(api.DescribeVolumeStatus, &ec2.DescribeVolumeStatusInput{DryRun: dry}),
 		},
 	}
 }
@@ -92,7 +88,7 @@ const (
 	probeDevice = "/dev/xvddx"
 )
 
-func (s PermissionSample) volumeProbes() []permissionProbe {
+func (s PermissionSample) volumeProbes(api *actions) []permissionProbe {
 	dry, volume := aws.Bool(true), &s.VolumeID
 	tags := s.Tags.naming(types.ResourceTypeVolume, VolumeNameTag, probeName)
 	userTag := Tags{probeName: "dry-run"}.list()
@@ -102,37 +98,37 @@ func (s PermissionSample) volumeProbes() []permissionProbe {
 		noPair = lacking(s.InstanceID, "node in the volume's zone")
 	}
 	return []permissionProbe{
-		{"CreateVolume", "", lacking(s.Zone, "zone"), dryRun((*ec2.Client).CreateVolume, &ec2.CreateVolumeInput{
+		{"CreateVolume", "", lacking(s.Zone, "zone"), dryRun(api.CreateVolume, &ec2.CreateVolumeInput{
 			DryRun: dry, AvailabilityZone: &s.Zone, Size: aws.Int32(1), VolumeType: types.VolumeTypeGp3, TagSpecifications: tags,
 		})},
-		{"AttachVolume", "", noPair, dryRun((*ec2.Client).AttachVolume, &ec2.AttachVolumeInput{
+		{"AttachVolume", "", noPair, dryRun(api.AttachVolume, &ec2.AttachVolumeInput{
 			DryRun: dry, VolumeId: volume, InstanceId: &s.InstanceID, Device: aws.String(probeDevice),
 		})},
-		{"DetachVolume", "", noPair, dryRun((*ec2.Client).DetachVolume, &ec2.DetachVolumeInput{DryRun: dry, VolumeId: volume, InstanceId: &s.InstanceID})},
-		{"ModifyVolume", "", noVolume, dryRun((*ec2.Client).ModifyVolume, &ec2.ModifyVolumeInput{DryRun: dry, VolumeId: volume, VolumeType: types.VolumeTypeGp3})},
-		{"DeleteVolume", "", noVolume, dryRun((*ec2.Client).DeleteVolume, &ec2.DeleteVolumeInput{DryRun: dry, VolumeId: volume})},
-		{"CopyVolumes", "clones", noVolume, dryRun((*ec2.Client).CopyVolumes, &ec2.CopyVolumesInput{DryRun: dry, SourceVolumeId: volume, TagSpecifications: tags})},
-		{"CreateTags", "changing a volume's tags", noVolume, dryRun((*ec2.Client).CreateTags, &ec2.CreateTagsInput{
+		{"DetachVolume", "", noPair, dryRun(api.DetachVolume, &ec2.DetachVolumeInput{DryRun: dry, VolumeId: volume, InstanceId: &s.InstanceID})},
+		{"ModifyVolume", "", noVolume, dryRun(api.ModifyVolume, &ec2.ModifyVolumeInput{DryRun: dry, VolumeId: volume, VolumeType: types.VolumeTypeGp3})},
+		{"DeleteVolume", "", noVolume, dryRun(api.DeleteVolume, &ec2.DeleteVolumeInput{DryRun: dry, VolumeId: volume})},
+		{"CopyVolumes", "clones", noVolume, dryRun(api.CopyVolumes, &ec2.CopyVolumesInput{DryRun: dry, SourceVolumeId: volume, TagSpecifications: tags})},
+		{"CreateTags", "changing a volume's tags", noVolume, dryRun(api.CreateTags, &ec2.CreateTagsInput{
 			DryRun: dry, Resources: []string{s.VolumeID}, Tags: userTag,
 		})},
-		{"DeleteTags", "removing a volume's tags", noVolume, dryRun((*ec2.Client).DeleteTags, &ec2.DeleteTagsInput{
+		{"DeleteTags", "removing a volume's tags", noVolume, dryRun(api.DeleteTags, &ec2.DeleteTagsInput{
 			DryRun: dry, Resources: []string{s.VolumeID}, Tags: userTag,
 		})},
 	}
 }
 
-func (s PermissionSample) snapshotProbes() []permissionProbe {
+func (s PermissionSample) snapshotProbes(api *actions) []permissionProbe {
 	dry, snapshot := aws.Bool(true), &s.SnapshotID
 	noSnapshot := lacking(s.SnapshotID, "snapshot of the driver's")
 	return []permissionProbe{
-		{"CreateSnapshot", "", lacking(s.VolumeID, "volume of the driver's"), dryRun((*ec2.Client).CreateSnapshot, &ec2.CreateSnapshotInput{
+		{"CreateSnapshot", "", lacking(s.VolumeID, "volume of the driver's"), dryRun(api.CreateSnapshot, &ec2.CreateSnapshotInput{
 			DryRun: dry, VolumeId: &s.VolumeID, TagSpecifications: s.Tags.naming(types.ResourceTypeSnapshot, SnapshotNameTag, probeName),
 		})},
-		{"DeleteSnapshot", "", noSnapshot, dryRun((*ec2.Client).DeleteSnapshot, &ec2.DeleteSnapshotInput{DryRun: dry, SnapshotId: snapshot})},
-		{"LockSnapshot", "snapshot locks", noSnapshot, dryRun((*ec2.Client).LockSnapshot, &ec2.LockSnapshotInput{
+		{"DeleteSnapshot", "", noSnapshot, dryRun(api.DeleteSnapshot, &ec2.DeleteSnapshotInput{DryRun: dry, SnapshotId: snapshot})},
+		{"LockSnapshot", "snapshot locks", noSnapshot, dryRun(api.LockSnapshot, &ec2.LockSnapshotInput{
 			DryRun: dry, SnapshotId: snapshot, LockMode: types.LockModeGovernance, LockDuration: aws.Int32(1),
 		})},
-		{"EnableFastSnapshotRestores", "fast snapshot restore", noSnapshot, dryRun((*ec2.Client).EnableFastSnapshotRestores,
+		{"EnableFastSnapshotRestores", "fast snapshot restore", noSnapshot, dryRun(api.EnableFastSnapshotRestores,
 			&ec2.EnableFastSnapshotRestoresInput{DryRun: dry, SourceSnapshotIds: []string{s.SnapshotID}, AvailabilityZones: []string{s.Zone}})},
 	}
 }
