@@ -37,7 +37,7 @@ more:
   lifecycle:
     preStop:
       exec:
-        command: [/bin/aws-ebs-csi-driver, pre-stop-hook]
+        command: [/bin/aws-ebs-csi-driver, pre-stop-hook{{ if eq .pod.loggingFormat "json" }}, --logging-format=json{{ end }}]
 {{- end }}
 {{- end }}
 
