@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -55,15 +56,16 @@ func (c *Cluster) startSimulator(t T) {
 }
 
 func (c *Cluster) serveIMDS(w http.ResponseWriter, r *http.Request) {
-	if caller, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
-		for _, node := range c.allNodes() {
-			if node.serial == int(caller.Addr().As4()[2]) {
-				c.Sim.IMDS(node.InstanceID).ServeHTTP(w, r)
-				return
-			}
-		}
+	caller, nodes := netip.MustParseAddrPort(r.RemoteAddr).Addr().As4(), c.allNodes()
+	i := slices.IndexFunc(nodes, func(n *Node) bool { return n.serial == int(caller[2]) })
+	switch {
+	case i < 0:
+		http.Error(w, "the caller is on no instance", http.StatusForbidden)
+	case nodes[i].NoIMDS:
+		<-r.Context().Done()
+	default:
+		c.Sim.IMDS(nodes[i].InstanceID).ServeHTTP(w, r)
 	}
-	http.Error(w, "the caller is on no instance", http.StatusForbidden)
 }
 
 func (n *Node) address() string   { return fmt.Sprintf("10.77.%d.1", n.serial) }

@@ -30,7 +30,11 @@ type NodeSpec struct {
 	Zone string
 	// InstanceType is m5.large if empty.
 	InstanceType string
-	// Reserved taints the node, so that only pods given OnNodes or PreferNode run there.
+	// Interfaces is the instance's number of network interfaces, 1 if zero.
+	Interfaces int
+	// NoIMDS leaves metadata requests unanswered, as a hop limit of 1 does for pods.
+	NoIMDS bool
+	// Reserved taints the node, so that only pods that name it in OnNodes or PreferNode run there.
 	// Tests that destroy nodes can then run beside others.
 	Reserved bool
 	// Taints are more taints to register with, each as key=value:Effect.
@@ -86,6 +90,7 @@ func (c *Cluster) AddNodes(t T, specs ...NodeSpec) []*Node {
 		node.boot(t)
 		nodes = append(nodes, node)
 	}
+	c.dumpOnFailure(t, DriverNamespace)
 	for _, node := range nodes {
 		node.awaitDriver(t)
 	}
@@ -114,7 +119,7 @@ func (c *Cluster) newNode(t T, spec NodeSpec) *Node {
 	n.dir = c.path("nodes", fmt.Sprintf("%s.%d", spec.Name, n.serial))
 	require.NoError(t, makeDevDir(n.devDir()))
 	instance, err := c.Sim.AddInstance(ec2sim.Instance{
-		Type: spec.InstanceType, Zone: spec.Zone, DevDir: n.devDir(),
+		Type: spec.InstanceType, Zone: spec.Zone, Interfaces: spec.Interfaces, DevDir: n.devDir(),
 		Tags: map[string]string{"kubernetes.io/cluster/" + ID: "owned", "eks:cluster-name": ID},
 	})
 	require.NoError(t, err)
@@ -155,7 +160,7 @@ func (n *Node) boot(t T) {
 func (n *Node) environment(t T) []string {
 	taints := slices.Clone(n.Taints)
 	if n.Reserved {
-		taints = append(taints, reservedTaint+"=true:NoSchedule")
+		taints = append(taints, reservedTaint+"="+n.Name+":NoSchedule")
 	}
 	return []string{
 		"PATH=" + os.Getenv("PATH"),

@@ -24,27 +24,29 @@ type PodOption = func(*corev1.PodSpec)
 // OnNodes confines a pod to the nodes, which may be Reserved.
 func OnNodes(names ...string) PodOption {
 	return func(pod *corev1.PodSpec) {
-		nodeAffinity(pod).RequiredDuringSchedulingIgnoredDuringExecution = nodesWith(corev1.LabelHostname, names...)
+		nodeAffinity(pod, names...).RequiredDuringSchedulingIgnoredDuringExecution = nodesWith(corev1.LabelHostname, names...)
 	}
 }
 
 // PreferNode puts a pod on the node, which may be Reserved, for as long as that is possible.
 func PreferNode(name string) PodOption {
 	return func(pod *corev1.PodSpec) {
-		nodeAffinity(pod).PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{
+		nodeAffinity(pod, name).PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{
 			{Weight: 100, Preference: nodesWith(corev1.LabelHostname, name).NodeSelectorTerms[0]},
 		}
 	}
 }
 
-// nodeAffinity returns the pod's node affinity for editing, and admits the pod to Reserved nodes.
-func nodeAffinity(pod *corev1.PodSpec) *corev1.NodeAffinity {
+// nodeAffinity returns the pod's node affinity for editing, and admits the pod to the nodes if they are Reserved.
+func nodeAffinity(pod *corev1.PodSpec, names ...string) *corev1.NodeAffinity {
+	for _, name := range names {
+		pod.Tolerations = append(pod.Tolerations, corev1.Toleration{Key: reservedTaint, Value: name})
+	}
 	if pod.Affinity == nil {
 		pod.Affinity = &corev1.Affinity{}
 	}
 	if pod.Affinity.NodeAffinity == nil {
 		pod.Affinity.NodeAffinity = &corev1.NodeAffinity{}
-		pod.Tolerations = append(pod.Tolerations, corev1.Toleration{Key: reservedTaint, Operator: corev1.TolerationOpExists})
 	}
 	return pod.Affinity.NodeAffinity
 }
@@ -103,7 +105,7 @@ func (ns *Namespace) StatefulSet(name string, replicas int32, claims, templates 
 
 func (ns *Namespace) podTemplate(app string, claims, templates []string, opts []PodOption) corev1.PodTemplateSpec {
 	ns.t.Helper()
-	spec := corev1.PodSpec{AutomountServiceAccountToken: new(false)}
+	spec := corev1.PodSpec{AutomountServiceAccountToken: new(false), DNSPolicy: corev1.DNSDefault}
 	container := corev1.Container{
 		Name: "app", Image: Image, ImagePullPolicy: corev1.PullNever,
 		Command: []string{"sh", "-c", "trap 'exit 0' TERM; sleep 2147483647 & wait"},
