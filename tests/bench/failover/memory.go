@@ -1,0 +1,107 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ebs-plugin/ebs-plugin/internal/ec2sim"
+	"github.com/ebs-plugin/ebs-plugin/internal/testenv"
+	"github.com/ebs-plugin/ebs-plugin/tests/cluster"
+	"github.com/ebs-plugin/ebs-plugin/tests/cluster/controlplane"
+)
+
+// observeFor is how long a program runs on after it has read the cluster.
+const observeFor = 30 * time.Second
+
+type memoryBench struct{ nodes, perNode int }
+
+func (b *memoryBench) run(t cluster.T) {
+	binary, err := testenv.Build(context.Background(), "./cmd/ebs-plugin")
+	require.NoError(t, err)
+	cp, err := controlplane.Launch(controlplane.Options{})
+	require.NoError(t, err)
+	t.Cleanup(cp.Stop)
+	sim := ec2sim.New(ec2sim.Config{})
+	ec2 := httptest.NewServer(sim)
+	t.Cleanup(ec2.Close)
+	dir, err := os.MkdirTemp("", "bench")
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
+
+	t.Logf("creating %d Nodes and %d VolumeAttachments", b.nodes, b.nodes*b.perNode)
+	require.NoError(t, populate(context.Background(), cp.Config, b.nodes, b.perNode))
+
+	socket := "--endpoint=unix://" + filepath.Join(dir, "csi.sock")
+	fmt.Printf("\n%d Nodes and %d VolumeAttachments\n\n", b.nodes, b.nodes*b.perNode)
+	fmt.Println("| Program | Peak resident memory | CPU once started | EC2 calls |\n|---|---|---|---|")
+	for _, program := range []struct {
+		name, started string
+		args          []string
+	}{
+		{"Controller, `--failover=off`", "", []string{"controller", socket, "--failover=off"}},
+		{"Controller, `--failover=on`", "Leading", []string{"controller", socket, "--failover=on"}},
+		{"Pre-stop hook, waiting", "Volumes still attached", []string{"pre-stop-hook"}},
+	} {
+		cmd := exec.CommandContext(context.Background(), binary, append(program.args, "--kubeconfig="+cp.Kubeconfig)...)
+		cmd.Env = testenv.AWS{Endpoint: ec2.URL, Region: sim.Region()}.Environ("CSI_NODE_NAME=" + nodeName(drainingNode))
+		calls := sim.Count("")
+		peak, cores := observe(t, cmd, program.started)
+		fmt.Printf("| %s | %d MiB | %.1f%% of a core | %d |\n", program.name, peak>>10, 100*cores, sim.Count("")-calls)
+	}
+}
+
+// observe runs cmd until a while after it has logged the text.
+func observe(t cluster.T, cmd *exec.Cmd, started string) (peakKiB int, cores float64) {
+	log, err := cmd.StderrPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	defer func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	}()
+	watchdog := time.AfterFunc(cluster.Patience, func() { _ = cmd.Process.Kill() })
+	defer watchdog.Stop()
+
+	var seen string
+	for lines := bufio.NewScanner(log); seen == "" || !strings.Contains(seen, started); seen += lines.Text() + "\n" {
+		require.True(t, lines.Scan(), "%s ended before it logged %q:\n%s", cmd, started, seen)
+	}
+	watchdog.Stop()
+	go func() { _, _ = io.Copy(io.Discard, log) }()
+
+	before := cpuTime(t, cmd.Process.Pid)
+	time.Sleep(observeFor)
+	match := regexp.MustCompile(`VmHWM:\s+(\d+) kB`).FindStringSubmatch(readProc(t, cmd.Process.Pid, "status"))
+	require.NotNil(t, match, "%s has ended", cmd)
+	return number(t, match[1]), float64(cpuTime(t, cmd.Process.Pid)-before) / float64(observeFor)
+}
+
+func cpuTime(t cluster.T, pid int) time.Duration {
+	const userField, systemField, clockTick = 13, 14, 10 * time.Millisecond
+	stat := strings.Fields(readProc(t, pid, "stat"))
+	return time.Duration(number(t, stat[userField])+number(t, stat[systemField])) * clockTick
+}
+
+func readProc(t cluster.T, pid int, file string) string {
+	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+	require.NoError(t, err)
+	return string(data)
+}
+
+func number(t cluster.T, text string) int {
+	n, err := strconv.Atoi(text)
+	require.NoError(t, err)
+	return n
+}
