@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
@@ -96,14 +98,27 @@ func runMode(ctx context.Context, m mode, opts *options) error {
 	}
 	defer klog.Flush()
 
-	// The first signal asks for an orderly stop. A second one kills.
-	ctx, restoreSignals := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
-	defer restoreSignals()
-	context.AfterFunc(ctx, restoreSignals)
-
-	if err := m.run(ctx, opts); err != nil {
+	if err := m.run(untilSignalled(ctx), opts); err != nil {
 		klog.ErrorS(err, "Exiting", "mode", m.name)
 		return errLogged
 	}
 	return nil
+}
+
+// untilSignalled ends the context at the first signal, which asks for an orderly stop. After that
+// Ctrl-C exits at once, but SIGTERM does not: supervisors repeat it without meaning more by it.
+func untilSignalled(ctx context.Context) context.Context {
+	ctx, cancel := context.WithCancel(ctx)
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
+	go func() {
+		<-signals
+		cancel()
+		for next := range signals {
+			if next == syscall.SIGINT {
+				klog.FlushAndExit(time.Second, 128+int(syscall.SIGINT))
+			}
+		}
+	}()
+	return ctx
 }

@@ -15,7 +15,7 @@ func loggingFlags() flagSection {
 	return flagSection{title: "Logging", define: func(fs *pflag.FlagSet, o *options) {
 		o.logging = logsapi.NewLoggingConfiguration()
 		logsapi.AddFlags(o.logging, fs)
-		fs.Bool("logtostderr", false, "No effect: logs always go to standard error")
+		fs.Bool("logtostderr", false, "No effect: logs never go to files")
 
 		// The library's own texts send the reader to a feature gate, which is always open here.
 		for name, usage := range map[string]string{

@@ -61,7 +61,7 @@ func Run(ctx context.Context, program string, out io.Writer) (err error) {
 	} else {
 		fmt.Fprintf(out, "\nDone in %.1f s, but that was only the controller's half: %v.\n"+
 			"Left out: starting the two node plugins, formatting, mounting, and writing and reading the file.\n"+
-			"To see those too, run as root: %s demo\n", elapsed, whyNoMounts, os.Args[0])
+			"To see those too, run '%s demo' as root, with util-linux and e2fsprogs installed.\n", elapsed, whyNoMounts, os.Args[0])
 	}
 	return nil
 }

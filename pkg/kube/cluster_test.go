@@ -41,6 +41,7 @@ func TestOnARealAPIServer(t *testing.T) {
 	for name, test := range map[string]func(*testing.T){
 		"LeaderHandsOver":             c.testLeaderHandsOver,
 		"LeaderStopsWhenCutOff":       c.testLeaderStopsWhenCutOff,
+		"LeaderWithoutPermission":     c.testLeaderWithoutPermission,
 		"HookReturnsInNormalService":  c.testHookReturnsInNormalService,
 		"HookWaitsOnALeavingNode":     c.testHookWaitsOnALeavingNode,
 		"HookUsesOneWatch":            c.testHookUsesOneWatch,

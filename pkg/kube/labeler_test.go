@@ -74,7 +74,7 @@ func (c cluster) testLabeler(t *testing.T) {
 
 	patches := link.count("PATCH")
 	start(t, func(ctx context.Context) error { return labeler.Run(ctx, client, ec2, time.Second) })
-	link.awaitMore(t, 1, "persistentvolumes")
+	link.awaitMore(t, 2, "persistentvolumes")
 	assert.Equal(t, patches, link.count("PATCH"), "labels that are right are left alone")
 	require.NoError(t, sim.UpdateInstance(instance.ID, func(i *ec2sim.Instance) { i.Interfaces = 3 }))
 	awaitLabels(node, "3", "1")

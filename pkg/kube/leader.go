@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/leaderelection"
@@ -62,8 +63,9 @@ func RunAsLeader(ctx context.Context, client kubernetes.Interface, lease Lease, 
 // another term.
 func serveTerm(ctx context.Context, lock resourcelock.Interface, duration time.Duration, lead func(context.Context) error) (finished bool, err error) {
 	elected := make(chan context.Context, 1)
+	logger := klog.FromContext(ctx)
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock:          lock,
+		Lock:          &reportingLock{Interface: lock, logger: logger.WithValues("lease", lock.Describe())},
 		LeaseDuration: duration,
 		RenewDeadline: duration * 2 / 3,
 		RetryPeriod:   duration * 2 / 15,
@@ -80,7 +82,7 @@ func serveTerm(ctx context.Context, lock resourcelock.Interface, duration time.D
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		elector.Run(ctx)
+		elector.Run(klog.NewContext(ctx, klog.Logger{})) // it would log a failure at every retry
 	}()
 	defer func() {
 		cancel()
@@ -89,7 +91,9 @@ func serveTerm(ctx context.Context, lock resourcelock.Interface, duration time.D
 
 	select {
 	case term := <-elected:
-		err := lead(term)
+		logger.Info("Became the leader", "lease", lock.Describe())
+		defer logger.Info("No longer the leader", "lease", lock.Describe())
+		err := lead(klog.NewContext(term, logger))
 		return term.Err() == nil, err
 	case <-stopped:
 		return false, nil
@@ -109,4 +113,33 @@ func release(ctx context.Context, lock resourcelock.Interface) {
 	if err := lock.Update(ctx, *record); err != nil {
 		klog.FromContext(ctx).Error(err, "Could not give up the lease; it will expire", "lease", lock.Describe())
 	}
+}
+
+// reportingLock logs a run of failures to read or write the lease once.
+type reportingLock struct {
+	resourcelock.Interface
+	logger        klog.Logger
+	reads, writes FailureLog
+}
+
+func (l *reportingLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record, raw, err := l.Interface.Get(ctx)
+	return record, raw, l.report(ctx, &l.reads, err)
+}
+
+func (l *reportingLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.report(ctx, &l.writes, l.Interface.Create(ctx, record))
+}
+
+func (l *reportingLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.report(ctx, &l.writes, l.Interface.Update(ctx, record))
+}
+
+func (l *reportingLock) report(ctx context.Context, failures *FailureLog, err error) error {
+	notYetCreated := failures == &l.reads && apierrors.IsNotFound(err)
+	lostARace := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
+	if !notYetCreated && !lostARace {
+		failures.Report(klog.NewContext(ctx, l.logger), err, "Could not compete for the lease; retrying")
+	}
+	return err
 }

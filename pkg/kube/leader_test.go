@@ -69,3 +69,17 @@ func (c cluster) testLeaderStopsWhenCutOff(t *testing.T) {
 	link.setDown(false)
 	require.Eventually(t, leading.Load, patience, tick, "it competes again")
 }
+
+func (c cluster) testLeaderWithoutPermission(t *testing.T) {
+	client, link := c.user(t, allow("coordination.k8s.io", "leases", "get"))
+	candidate := start(t, func(ctx context.Context) error {
+		return kube.RunAsLeader(ctx, client, kube.Lease{Name: "denied", Namespace: "default", Duration: time.Second}, func(context.Context) error {
+			return errors.New("led without the lease")
+		})
+	})
+	link.awaitMore(t, 3, "POST")
+
+	candidate.requireRunning(t)
+	assert.Len(t, candidate.log.Data(), 1)
+	assert.Contains(t, candidate.log.String(), "cannot create")
+}

@@ -1,0 +1,112 @@
+package binary
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ebs-plugin/ebs-plugin/internal/ec2sim"
+	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
+	"github.com/ebs-plugin/ebs-plugin/pkg/driver"
+	"github.com/ebs-plugin/ebs-plugin/pkg/mounter"
+)
+
+// metric is what is known of one of the driver's metrics.
+type metric struct {
+	// kind is empty, and the labels have no values, for a metric that was only declared.
+	kind   string
+	labels map[string][]string
+}
+
+func (m metric) labelNames() []string { return slices.Sorted(maps.Keys(m.labels)) }
+
+type catalogue map[string]metric
+
+// readCatalogue scrapes a real plugin that has met a success, an error and a throttle. A few
+// metrics need what no test can offer it: an NVMe device, a panic, or a minute's wait. Those come
+// from the declarations of the collectors that it registers.
+func readCatalogue(t *testing.T) catalogue {
+	t.Helper()
+	w := newWorld(t)
+	plugin := w.start("all", "--http-endpoint=127.0.0.1:0", "--deprecated-metrics", "--failover=report", "--kubeconfig="+brokenKubeconfig(t))
+	w.sim.Inject(ec2sim.Rule{Action: "CreateVolume", Times: 1, Code: "RequestLimitExceeded"})
+	w.sim.Inject(ec2sim.Rule{Action: "CreateVolume", Times: 1, Code: "InternalError"})
+	w.create(plugin, w.createRequest("pvc-1"))
+	var text string
+	require.Eventually(t, func() bool {
+		text = scrape(t, plugin)
+		return strings.Contains(text, "nvme_collector_scrapes_total") && strings.Contains(text, "failover_leader")
+	}, patience, tick)
+
+	parser := expfmt.NewTextParser(model.LegacyValidation)
+	families, err := parser.TextToMetricFamilies(strings.NewReader(text))
+	require.NoError(t, err)
+	w.aws.Region = w.sim.Region()
+	w.aws.Setenv(t)
+	found := declaredMetrics(t)
+	for name, family := range families {
+		m := metric{kind: strings.ToLower(family.GetType().String()), labels: map[string][]string{}}
+		for _, series := range family.GetMetric() {
+			for _, label := range series.GetLabel() {
+				m.labels[label.GetName()] = append(m.labels[label.GetName()], label.GetValue())
+			}
+		}
+		found[name] = m
+	}
+	for name, m := range found {
+		if m.kind == "" && !slices.Contains(m.labelNames(), "volume_id") {
+			assert.Equal(t, "aws_ebs_csi_rpc_panics_total", name, "declared, but the plugin did not export it")
+		}
+	}
+	return found
+}
+
+// declarations is a Registerer that notes what it is given.
+type declarations struct {
+	prometheus.Registerer
+	found catalogue
+}
+
+func declaredMetrics(t *testing.T) catalogue {
+	t.Helper()
+	d := declarations{found: catalogue{}}
+	_, err := cloud.New(t.Context(), cloud.Options{Metrics: d})
+	require.NoError(t, err)
+	driver.NewServer(t.Context(), driver.ServerOptions{Metrics: d})
+	d.MustRegister(mounter.NewNVMeCollector("", "i-0a"))
+	return d.found
+}
+
+func (d declarations) Register(collector prometheus.Collector) error {
+	d.MustRegister(collector)
+	return nil
+}
+
+func (d declarations) MustRegister(collectors ...prometheus.Collector) {
+	descs := make(chan *prometheus.Desc)
+	go func() {
+		defer close(descs)
+		for _, collector := range collectors {
+			collector.Describe(descs)
+		}
+	}()
+	// A Desc shows its contents only as text.
+	form := regexp.MustCompile(`fqName: "(\w+)".*constLabels: \{(.*)\}, variableLabels: \{(.*?)\}`)
+	for desc := range descs {
+		parts := form.FindStringSubmatch(desc.String())
+		m := metric{labels: map[string][]string{}}
+		for label := range strings.FieldsFuncSeq(parts[2]+","+parts[3], func(r rune) bool { return r == ',' }) {
+			name, _, _ := strings.Cut(label, "=")
+			m.labels[name] = nil
+		}
+		d.found[parts[1]] = m
+	}
+}

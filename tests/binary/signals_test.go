@@ -1,0 +1,54 @@
+package binary
+
+import (
+	"syscall"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/ebs-plugin/ebs-plugin/internal/ec2sim"
+	"github.com/ebs-plugin/ebs-plugin/internal/launch"
+)
+
+// terminateDuringACall sends SIGTERM while a CreateVolume waits for EC2, which finish lets complete.
+func terminateDuringACall(t *testing.T) (plugin *launch.Plugin, finish func(), result <-chan error) {
+	t.Helper()
+	w := newWorld(t)
+	plugin = w.start("controller")
+	finish = w.sim.Hold(ec2sim.Create, "")
+	created := make(chan error, 1)
+	go func() {
+		_, err := plugin.CreateVolume(t.Context(), w.createRequest("pvc-1"))
+		created <- err
+	}()
+	require.Eventually(t, func() bool { return len(w.sim.Volumes()) == 1 }, patience, tick)
+
+	require.NoError(t, plugin.Signal(syscall.SIGTERM))
+	require.Eventually(t, func() bool {
+		_, err := plugin.Probe(t.Context(), &csi.ProbeRequest{})
+		return status.Code(err) == codes.Unavailable
+	}, patience, tick, "new calls are refused")
+	require.Empty(t, created, "the running call goes on")
+	return plugin, finish, created
+}
+
+func TestSIGTERMLetsARunningCallFinish(t *testing.T) {
+	t.Parallel()
+	plugin, finish, result := terminateDuringACall(t)
+	require.NoError(t, plugin.Signal(syscall.SIGTERM), "a repeated SIGTERM changes nothing")
+	finish()
+	require.NoError(t, <-result)
+	require.NoError(t, plugin.Wait())
+}
+
+func TestAnInterruptCutsTheWaitShort(t *testing.T) {
+	t.Parallel()
+	plugin, _, result := terminateDuringACall(t)
+	require.NoError(t, plugin.Signal(syscall.SIGINT))
+	require.ErrorContains(t, plugin.Wait(), "exit status 130")
+	assert.Equal(t, codes.Unavailable, status.Code(<-result))
+}
