@@ -18,6 +18,9 @@ func (n *Node) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolume
 	if err != nil {
 		return nil, err
 	}
+	if err := n.checkAttachedHere(ctx, req); err != nil {
+		return nil, err
+	}
 	request := &mounter.PublishRequest{
 		Volume:      use.volume,
 		StagingPath: req.GetStagingTargetPath(),

@@ -1,6 +1,8 @@
 package driver
 
 import (
+	"context"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -10,6 +12,9 @@ import (
 	"github.com/ebs-plugin/ebs-plugin/pkg/mounter"
 	"github.com/ebs-plugin/ebs-plugin/pkg/params"
 )
+
+// instanceIDKey names, in a publish context, the instance that the volume was attached to.
+const instanceIDKey = "instanceID"
 
 // mountRequest is what NodeStageVolume and NodePublishVolume have in common.
 type mountRequest interface {
@@ -55,11 +60,26 @@ func parseVolumeUse(req mountRequest) (*volumeUse, error) {
 			return nil, invalidf("the publish context of a node-local volume needs %s, which attaching the volume gives", volumeIDKey)
 		}
 	}
-	if mode := capability.GetAccessMode().GetMode(); mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY ||
-		mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY {
+	if capability.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY {
 		use.mountFlags = slices.Concat(use.mountFlags, []string{"ro"})
 	}
 	return use, nil
+}
+
+// checkAttachedHere refuses a publish context that was made for another instance. The kubelet sends one when
+// a new instance has taken a dead node's name, and its devicePath may then lead to any volume. A context
+// that names no instance, as the incumbent's do not, has to be trusted.
+func (n *Node) checkAttachedHere(ctx context.Context, req mountRequest) error {
+	attachedTo := req.GetPublishContext()[instanceIDKey]
+	if attachedTo == "" {
+		return nil
+	}
+	instance, err := n.options.Metadata.Instance(ctx)
+	if err == nil && instance.ID != attachedTo {
+		err = fmt.Errorf("%w: %s was attached to instance %s, which had this node's name before %s: a retry succeeds once it is attached here",
+			mounter.ErrRefused, req.GetVolumeId(), attachedTo, instance.ID)
+	}
+	return err
 }
 
 // checkVolumeAndPath checks the two fields that every call about a volume has.

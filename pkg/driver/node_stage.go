@@ -16,6 +16,9 @@ func (n *Node) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequ
 	if err != nil {
 		return nil, err
 	}
+	if err := n.checkAttachedHere(ctx, req); err != nil {
+		return nil, err
+	}
 	release, err := n.locks.try(req.GetVolumeId())
 	if err != nil {
 		return nil, err

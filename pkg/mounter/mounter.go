@@ -1,13 +1,13 @@
 // Package mounter finds a volume's device, guards it, and formats, mounts, grows and measures it.
 //
-// It keeps nothing in memory between calls. The mount table and the device are the truth, so every call
-// can be repeated after a kill at any instant. The caller must not run Stage, Unstage or Expand for one
-// volume at the same time.
+// The mount table and the device are the truth, so every call can be repeated after a kill at any instant.
+// The caller must not run Stage, Unstage or Expand for one volume at the same time.
 package mounter
 
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -32,6 +32,8 @@ type Mounter struct {
 	sys       sysfs
 	devDir    string
 	toolSlots *semaphore.Weighted
+	// writable holds the target paths that this process has published writable.
+	writable sync.Map
 	// deviceWait is how long a device, or its new size, may lag behind EC2's word.
 	deviceWait time.Duration
 	// releaseWait is how long the kernel may take to let go of a device after the last unmount.

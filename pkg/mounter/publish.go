@@ -38,7 +38,7 @@ func (m *Mounter) Publish(ctx context.Context, request *PublishRequest) error {
 	if staged.number() != dev.number {
 		return notStaged(request, fmt.Sprintf("it is a mount of %s, not of %s", staged.Source, dev.path))
 	}
-	return publish(ctx, request, &binding{
+	return m.publish(ctx, request, &binding{
 		source:   staged.Mountpoint,
 		options:  options,
 		readOnly: options.readOnly() || staged.readOnly(),
@@ -57,7 +57,7 @@ func (m *Mounter) PublishBlock(ctx context.Context, request *PublishRequest) err
 	if err != nil {
 		return err
 	}
-	return publish(ctx, request, &binding{
+	return m.publish(ctx, request, &binding{
 		source:   dev.path,
 		options:  options,
 		readOnly: options.readOnly(),
@@ -70,7 +70,8 @@ func (m *Mounter) PublishBlock(ctx context.Context, request *PublishRequest) err
 }
 
 // Unpublish unmounts the target path and removes it.
-func (*Mounter) Unpublish(path string) error {
+func (m *Mounter) Unpublish(path string) error {
+	m.writable.Delete(resolvePath(path))
 	if err := unmountAll(path); err != nil {
 		return err
 	}
@@ -99,13 +100,13 @@ type binding struct {
 	create   func(path string) error
 }
 
-func publish(ctx context.Context, request *PublishRequest, b *binding) error {
+func (m *Mounter) publish(ctx context.Context, request *PublishRequest, b *binding) error {
 	existing, mounted, err := mountAt(request.TargetPath)
 	switch {
 	case err != nil:
 		return err
 	case mounted:
-		return checkPublished(ctx, existing, b)
+		return m.checkPublished(ctx, existing, b)
 	case request.Exclusive:
 		if err := checkUnpublished(b); err != nil {
 			return err
@@ -119,20 +120,26 @@ func publish(ctx context.Context, request *PublishRequest, b *binding) error {
 	}
 	// The staging mount could have gone since it was checked.
 	bound, mounted, err := mountAt(request.TargetPath)
-	if err == nil && (!mounted || !b.isVolume(bound)) {
-		err = errors.Join(notStaged(request, "it was unmounted a moment ago"), unmountAll(request.TargetPath))
+	switch {
+	case err != nil:
+		return err
+	case !mounted || !b.isVolume(bound):
+		return errors.Join(notStaged(request, "it was unmounted a moment ago"), unmountAll(request.TargetPath))
+	case !b.readOnly:
+		m.writable.Store(bound.Mountpoint, true)
 	}
-	return err
+	return nil
 }
 
-func checkPublished(ctx context.Context, existing mount, b *binding) error {
+func (m *Mounter) checkPublished(ctx context.Context, existing mount, b *binding) error {
+	_, meantToBeWritable := m.writable.Load(existing.Mountpoint)
 	switch {
 	case !b.isVolume(existing):
 		return fmt.Errorf("%w: %s is already a mount of something else (%s)", ErrConflict, existing.Mountpoint, existing.Source)
 	case existing.readOnly() == b.readOnly:
 		return nil
-	case b.readOnly && !canBindAtomically():
-		// A kill came between the two steps of a read-only bind.
+	case b.readOnly && !meantToBeWritable:
+		// An earlier plugin bound it in two steps. The second was cut short, or went away with its container.
 		return restrictBind(ctx, existing.Mountpoint, b.options)
 	}
 	return fmt.Errorf("%w: %s is already published with readonly=%t", ErrConflict, existing.Mountpoint, existing.readOnly())

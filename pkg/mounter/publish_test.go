@@ -42,6 +42,21 @@ func TestPublishRefusesATargetThatIsMountedDifferently(t *testing.T) {
 	request.ReadOnly = true
 	require.NoError(t, r.Publish(t.Context(), request))
 	require.ErrorIs(t, r.Publish(t.Context(), r.publication("reader")), ErrConflict)
+	request.TargetPath = r.mustPublish("writer")
+	require.ErrorIs(t, r.Publish(t.Context(), request), ErrConflict)
+	writeData(t, request.TargetPath)
+}
+
+func TestAReadOnlyBindThatAnEarlierPluginLeftWritableIsCompleted(t *testing.T) {
+	r := newRig(t, "ext4")
+	require.NoError(t, r.stage())
+	request := r.publication("pod")
+	request.ReadOnly = true
+	require.NoError(t, os.Mkdir(request.TargetPath, 0o750))
+	require.NoError(t, unix.Mount(r.request.Path, request.TargetPath, "", unix.MS_BIND, ""))
+	require.NoError(t, r.Publish(t.Context(), request))
+	assert.True(t, r.mounted(request.TargetPath).readOnly())
+	writeData(t, r.request.Path)
 }
 
 func TestAReadOnlyPodDoesNotAffectAWriter(t *testing.T) {

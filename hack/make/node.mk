@@ -1,0 +1,11 @@
+.PHONY: chaos-node crash-points
+
+NODE_KILLS ?= 500
+NODE_SEED ?= 1
+
+# CI=true makes a machine that cannot run these a failure.
+chaos-node: ## Kill the node plugin in NODE_KILLS calls on loop devices (needs root)
+	CI=true go test -v -count=1 -timeout=0 ./tests/chaos/node -run TestKills -kills=$(NODE_KILLS) -seed=$(NODE_SEED)
+
+crash-points: ## Kill mkfs, e2fsck and resize2fs at each of their writes in turn (needs root and strace)
+	CI=true EVERY_CRASH_POINT=1 go test -v -count=1 -timeout=0 ./pkg/mounter -run CutShortIsCompleted
