@@ -18,6 +18,7 @@ const (
 	// The keys of a publish context.
 	devicePathKey = "devicePath"
 	volumeIDKey   = "volumeID"
+	instanceIDKey = "instanceID"
 	// nodeLocalPrefix starts a handle that means "whichever volume the node has at this device".
 	nodeLocalPrefix = "local-ebs://"
 	// maxNameBytes is the CSI specification's limit for a string.

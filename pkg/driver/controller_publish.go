@@ -37,7 +37,12 @@ func (c *Controller) ControllerPublishVolume(ctx context.Context, req *csi.Contr
 	if err != nil {
 		return nil, err
 	}
-	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{devicePathKey: device}}, nil
+	return publishedAt(device, instanceID), nil
+}
+
+// publishedAt names the instance too, for a later node of the same name can be handed this reply.
+func publishedAt(device, instanceID string) *csi.ControllerPublishVolumeResponse {
+	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{devicePathKey: device, instanceIDKey: instanceID}}
 }
 
 // publishNodeLocal names the volume that the instance already has at a device.
@@ -54,7 +59,9 @@ func (c *Controller) publishNodeLocal(ctx context.Context, device, instanceID st
 	}
 	for _, a := range instance.Attachments {
 		if a.Device == device && a.State == cloud.Attached {
-			return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{devicePathKey: device, volumeIDKey: a.VolumeID}}, nil
+			reply := publishedAt(device, instanceID)
+			reply.PublishContext[volumeIDKey] = a.VolumeID
+			return reply, nil
 		}
 	}
 	return nil, fmt.Errorf("%w: instance %s has no volume at %q; add one in its launch template", cloud.ErrNotFound, instanceID, device)

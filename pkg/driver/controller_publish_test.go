@@ -292,7 +292,7 @@ func TestNodeLocalVolumes(t *testing.T) {
 			VolumeId: "local-ebs://dev/xvdf", NodeId: node, VolumeCapability: shared,
 		})
 		require.NoError(t, err)
-		assert.Equal(t, map[string]string{"devicePath": "/dev/xvdf", "volumeID": id}, reply.GetPublishContext())
+		assert.Equal(t, map[string]string{"devicePath": "/dev/xvdf", "volumeID": id, "instanceID": node}, reply.GetPublishContext())
 		_, err = r.publish(r.ctx(), "local-ebs://dev/xvda", node)
 		requireFailure(t, err, codes.InvalidArgument, "root device")
 		_, err = r.publish(r.ctx(), "local-ebs://dev/xvdz", node)

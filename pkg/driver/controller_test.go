@@ -125,6 +125,9 @@ func (r *region) publish(ctx context.Context, volumeID, instanceID string) (devi
 	reply, err := r.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{
 		VolumeId: volumeID, NodeId: instanceID, VolumeCapability: filesystemAccess("ext4"),
 	})
+	if err == nil {
+		assert.Equal(r.t, instanceID, reply.GetPublishContext()["instanceID"])
+	}
 	return reply.GetPublishContext()[devicePathKey], err
 }
 

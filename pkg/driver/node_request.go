@@ -13,9 +13,6 @@ import (
 	"github.com/ebs-plugin/ebs-plugin/pkg/params"
 )
 
-// instanceIDKey names, in a publish context, the instance that the volume was attached to.
-const instanceIDKey = "instanceID"
-
 // mountRequest is what NodeStageVolume and NodePublishVolume have in common.
 type mountRequest interface {
 	GetVolumeId() string
