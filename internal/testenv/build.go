@@ -3,12 +3,16 @@ package testenv
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -52,7 +56,7 @@ func Binary(tb testing.TB, pkg string) string {
 }
 
 // Build builds a main package, statically, into bin/test and returns the
-// program's path. Callers in all processes take turns, so only the first links.
+// program's path. Callers in all processes take turns, and only the first builds.
 func Build(ctx context.Context, pkg string) (string, error) {
 	root, err := FindRoot()
 	if err != nil {
@@ -62,13 +66,21 @@ func Build(ctx context.Context, pkg string) (string, error) {
 	if err := os.MkdirAll(filepath.Dir(program), 0o750); err != nil {
 		return "", err
 	}
-	lock, err := os.Create(program + ".lock")
+	stamp, err := os.OpenFile(program+".stamp", os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return "", err
 	}
-	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return "", fmt.Errorf("lock %s: %w", lock.Name(), err)
+	defer stamp.Close()
+	if err := syscall.Flock(int(stamp.Fd()), syscall.LOCK_EX); err != nil {
+		return "", fmt.Errorf("lock %s: %w", stamp.Name(), err)
+	}
+	sources, err := fingerprint(root, pkg, "pkg", "internal", "go.mod")
+	if err != nil {
+		return "", err
+	}
+	built, err := io.ReadAll(stamp)
+	if _, missing := os.Stat(program); err != nil || missing == nil && bytes.Equal(built, sources) {
+		return program, err
 	}
 
 	build := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", program, pkg)
@@ -77,17 +89,28 @@ func Build(ctx context.Context, pkg string) (string, error) {
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("go build %s: %w\n%s", pkg, err, out)
 	}
-	return program, listSources(root, pkg, "pkg", "internal")
+	_, err = stamp.WriteAt(sources, 0)
+	return program, err
 }
 
-// listSources makes a cached test result depend on the program's sources:
-// go test knows only of the folders that the test process itself opened.
-func listSources(root string, dirs ...string) error {
-	for _, dir := range dirs {
-		err := filepath.WalkDir(filepath.Join(root, dir), func(_ string, _ fs.DirEntry, err error) error { return err })
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+// fingerprint changes when any source below the paths does. Listing them also
+// makes a cached test result depend on them, which go test could not otherwise know.
+func fingerprint(root string, paths ...string) ([]byte, error) {
+	hash := sha256.New()
+	fmt.Fprintln(hash, runtime.Version())
+	for _, path := range paths {
+		err := filepath.Walk(filepath.Join(root, path), func(name string, info fs.FileInfo, err error) error {
+			if err == nil && !info.IsDir() && !strings.HasSuffix(name, "_test.go") {
+				fmt.Fprintln(hash, name, info.Size(), info.ModTime().UnixNano())
+			}
+			if errors.Is(err, fs.ErrNotExist) {
+				return nil
+			}
 			return err
+		})
+		if err != nil {
+			return nil, err
 		}
 	}
-	return nil
+	return hash.Sum(nil), nil
 }
