@@ -3,6 +3,7 @@
 package controller
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -47,9 +48,11 @@ func TestHistories(t *testing.T) {
 		h := drawHistory(rt)
 		for run := 0; run == 0 || smallest != nil && run < replays; run++ {
 			var found *violation
-			synctest.Test(t, func(*testing.T) { found = play(h, seen) })
+			synctest.Test(t, func(*testing.T) {
+				found = play(h, seen)
+				smallest = cmp.Or(found, smallest) // A leaked goroutine makes synctest.Test panic.
+			})
 			if found != nil {
-				smallest = found
 				rt.Fatal(found.invariant)
 			}
 		}

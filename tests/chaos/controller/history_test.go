@@ -9,7 +9,10 @@ import (
 	"github.com/ebs-plugin/ebs-plugin/internal/ec2sim"
 )
 
-const ms = time.Millisecond
+const (
+	ms          = time.Millisecond
+	maxLateness = 3 * time.Second
+)
 
 // history is everything that is decided before a run. Zero values are the tame ones, for shrinking.
 type history struct {
@@ -25,6 +28,8 @@ type history struct {
 	Calm      time.Duration
 	Claims    []claim
 	Incidents []incident
+	// Streaks are runs of one fault, which chance alone would rarely give.
+	Streaks []ec2sim.Rule
 	// KillsAfter names the mutating calls, by their order, whose reply the driver does not live to see.
 	KillsAfter []int
 }
@@ -108,6 +113,7 @@ func drawHistory(t *rapid.T) history {
 		Calm:       oneOf(t, "calm", 30*time.Second, time.Minute, 3*time.Minute),
 		Claims:     rapid.SliceOfN(rapid.Custom(drawClaim), 1, maxClaims).Draw(t, "claims"),
 		Incidents:  rapid.SliceOfN(rapid.Custom(drawIncident), 0, 3).Draw(t, "incidents"),
+		Streaks:    rapid.SliceOfN(rapid.Custom(drawStreak), 0, 3).Draw(t, "streaks"),
 		KillsAfter: rapid.SliceOfN(rapid.IntRange(1, 15), 0, 3).Draw(t, "kills"),
 	}
 }
@@ -127,10 +133,17 @@ func drawFaults(t *rapid.T) ec2sim.Faults {
 	rate := func(label string) float64 { return oneOf(t, label, 0, 0.1, 0.3) }
 	return ec2sim.Faults{
 		ServerError: rate("5xx") / 2, Throttle: rate("throttle") / 2, LostReply: rate("lost reply"), EmptyPage: rate("empty page"),
-		LateRequest: rate("late request"), LateBy: 3 * time.Second,
+		LateRequest: rate("late request"), LateBy: maxLateness,
 		StaleRead: 2 * rate("stale read"), StaleBy: 3 * time.Second,
 		StuckAttach: oneOf(t, "stuck attach", 0, 0, 0, 0.3),
 	}
+}
+
+func drawStreak(t *rapid.T) ec2sim.Rule {
+	rule := oneOf(t, "fault", ec2sim.Rule{HangUp: true, Delay: maxLateness}, ec2sim.Rule{LoseReply: true}, ec2sim.Rule{DelayReply: 25 * time.Second})
+	rule.Action = oneOf(t, "action", "AttachVolume", "CreateVolume", "DetachVolume", "CreateSnapshot", "ModifyVolume", "CopyVolumes", "DeleteVolume")
+	rule.Times = oneOf(t, "times", 4, 1, 8)
+	return rule
 }
 
 func drawQuirks(t *rapid.T) ec2sim.Quirks {

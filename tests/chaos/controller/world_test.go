@@ -58,6 +58,9 @@ func play(h history, seen counts) *violation {
 	for _, i := range h.Incidents {
 		actors.Go(func() { w.suffer(i) })
 	}
+	for _, rule := range h.Streaks {
+		context.AfterFunc(calm, w.sim.Inject(rule))
+	}
 	actors.Go(func() {
 		<-calm.Done()
 		w.note("the faults stop")
