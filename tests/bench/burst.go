@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -30,7 +31,8 @@ func (w burst) run(ctx context.Context, c conditions, driver string) ([]figure, 
 		if err != nil {
 			return nil, err
 		}
-		memory, err := r.peakMemoryMiB()
+		memory, peakErr := r.memoryMiB("VmHWM")
+		anonymous, err := r.memoryMiB("RssAnon")
 		return append([]figure{
 			{"Time until all are attached", took.Seconds(), "s"},
 			{"EC2 calls", calls.all, ""},
@@ -38,6 +40,7 @@ func (w burst) run(ctx context.Context, c conditions, driver string) ([]figure, 
 			{"Throttled calls", calls.throttled, ""},
 			{"Failed RPCs", float64(r.failedRPCs.Load()), ""},
 			{"Peak memory", memory, "MiB"},
-		}, neighbours...), err
+			{"Memory at the end, less the mapped program", anonymous, "MiB"},
+		}, neighbours...), errors.Join(peakErr, err)
 	})
 }

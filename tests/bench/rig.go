@@ -164,13 +164,13 @@ func (r *rig) tally(since time.Time) (t tally) {
 	return t
 }
 
-// peakMemoryMiB is the most resident memory that the driver has had.
-func (r *rig) peakMemoryMiB() (float64, error) {
+// memoryMiB reads one of the kernel's figures for the driver, such as VmHWM.
+func (r *rig) memoryMiB(field string) (float64, error) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.cmd.Process.Pid))
 	if err != nil {
 		return 0, err
 	}
-	_, line, _ := strings.Cut(string(status), "VmHWM:")
+	_, line, _ := strings.Cut(string(status), field+":")
 	var kib float64
 	_, err = fmt.Sscan(line, &kib)
 	return kib / 1024, err
