@@ -15,6 +15,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -78,6 +79,8 @@ func TestCommands(t *testing.T) {
 	t.Run("orphans by ID", w.testOrphansByID)
 	t.Run("move refusals", w.testMoveRefusals)
 	t.Run("failed volume", w.testFailedVolume)
+	t.Run("missing claim", w.testMissingClaim)
+	t.Run("faulty node plugin", w.testFaultyNodePlugin)
 }
 
 func (w world) testBadInput(t *testing.T) {
@@ -189,6 +192,11 @@ func (w world) testMoveRefusals(t *testing.T) {
 	id := oldVolume(t, w.sim, "")
 	claim := w.boundClaim(t, "plain", id, nil)
 	refused(claim, "may not update persistentvolumes", w.reader(t, "only-reads", "*"))
+	twin := w.boundClaim(t, "twin", oldVolume(t, w.sim, ""), nil)
+	pv, err := w.Client.CoreV1().PersistentVolumes().Get(t.Context(), "twin", metav1.GetOptions{})
+	require.NoError(t, err)
+	w.boundClaim(t, "other-twin", pv.Spec.CSI.VolumeHandle, nil)
+	refused(twin, "PersistentVolume other-twin also names")
 	stranger, err := w.sim.AddInstance(ec2sim.Instance{})
 	require.NoError(t, err)
 	require.NoError(t, w.sim.Attach(id, stranger.ID, "/dev/xvdf"))
@@ -207,6 +215,41 @@ func (w world) testFailedVolume(t *testing.T) {
 	assert.ErrorContains(t, err, "in state error")
 }
 
+func (w world) testMissingClaim(t *testing.T) {
+	source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "nope"}}
+	_, err := w.Client.CoreV1().Pods(metav1.NamespaceDefault).Create(t.Context(), &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "web"},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "web", Image: "web"}}, Volumes: []corev1.Volume{{Name: "data", VolumeSource: source}}},
+	}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	output, err := w.run(t, "explain", "pod/web")
+	require.NoError(t, err)
+	assert.Contains(t, output, "Verdict: Claim nope does not exist.")
+}
+
+func (w world) testFaultyNodePlugin(t *testing.T) {
+	labels := map[string]string{"app": "ebs-csi-node"}
+	_, err := w.Client.AppsV1().DaemonSets(metav1.NamespaceSystem).Create(t.Context(), &appsv1.DaemonSet{
+		ObjectMeta: metav1.ObjectMeta{Name: labels["app"]},
+		Spec:       appsv1.DaemonSetSpec{Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: driverPod(labels)},
+	}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	_, err = w.Client.StorageV1().CSINodes().Create(t.Context(), &storagev1.CSINode{
+		ObjectMeta: metav1.ObjectMeta{Name: "node"},
+		Spec:       storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: cloud.DriverName, NodeID: "i-0ld"}}},
+	}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	output, _ := w.run(t, "doctor")
+	assert.Contains(t, output, "WARNING pre-stop-hook kube-system/ebs-csi-node has no pre-stop hook")
+	assert.Contains(t, output, "FAILURE registration the driver is registered as another instance on node")
+}
+
+func driverPod(labels map[string]string, args ...string) corev1.PodTemplateSpec {
+	return corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{Containers: []corev1.Container{
+		{Name: "ebs-plugin", Image: "ebs-plugin", Args: args, Env: []corev1.EnvVar{{Name: "CLUSTER", Value: "from-env"}}},
+	}}}
+}
+
 func oldVolume(t *testing.T, sim *ec2sim.Sim, clusterID string) string {
 	tags := map[string]string{cloud.VolumeNameTag: "pvc-0"}
 	if clusterID != "" {
@@ -223,9 +266,7 @@ func (w world) install(t *testing.T, args ...string) {
 		ObjectMeta: metav1.ObjectMeta{Name: labels["app"]},
 		Spec: appsv1.DeploymentSpec{
 			Selector: &metav1.LabelSelector{MatchLabels: labels},
-			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{Containers: []corev1.Container{
-				{Name: "ebs-plugin", Image: "ebs-plugin", Args: args, Env: []corev1.EnvVar{{Name: "CLUSTER", Value: "from-env"}}},
-			}}},
+			Template: driverPod(labels, args...),
 		},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
@@ -252,12 +293,15 @@ func (w world) reader(t *testing.T, name string, resources ...string) string {
 func (w world) boundClaim(t *testing.T, name, volumeID string, edit func(*corev1.PersistentVolumeClaim)) string {
 	size := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}
 	modes := []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
-	_, err := w.Client.CoreV1().PersistentVolumes().Create(t.Context(), &corev1.PersistentVolume{
+	pv, err := w.Client.CoreV1().PersistentVolumes().Create(t.Context(), &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: corev1.PersistentVolumeSpec{Capacity: size, AccessModes: modes, PersistentVolumeSource: corev1.PersistentVolumeSource{
 			CSI: &corev1.CSIPersistentVolumeSource{Driver: cloud.DriverName, VolumeHandle: volumeID},
 		}},
 	}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	pv.Status.Phase = corev1.VolumeBound
+	_, err = w.Client.CoreV1().PersistentVolumes().UpdateStatus(t.Context(), pv, metav1.UpdateOptions{})
 	require.NoError(t, err)
 	claim := &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Name: name},

@@ -25,6 +25,7 @@ type Finding struct {
 }
 
 func finding(code, verdict, next string, commands ...string) []Finding {
+	verdict = strings.ReplaceAll(verdict, "?.", "?") // A quoted message may end in a question.
 	return []Finding{{Code: code, Verdict: strings.ToUpper(verdict[:1]) + verdict[1:], Next: next, Commands: commands}}
 }
 

@@ -1,6 +1,7 @@
 package move
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +17,7 @@ func (m *mover) cancel(ctx context.Context) (*Result, error) {
 	}
 	if m.record.Phase == switching || m.claim != nil && !m.claimIntact() && fenced(m.claim) {
 		return nil, fmt.Errorf("the claim is already being replaced; finish the move, which then says how to go back: %s",
-			m.moveCommand(m.zoneOfRecord()))
+			m.moveCommand(cmp.Or(m.record.Copy.Zone, "ZONE")))
 	}
 	if err := m.abandonCopy(ctx); err != nil {
 		return nil, err
@@ -25,13 +26,6 @@ func (m *mover) cancel(ctx context.Context) (*Result, error) {
 		return nil, err
 	}
 	return &Result{Claim: m.Namespace + "/" + m.name, Outcome: cancelled, From: m.origin()}, nil
-}
-
-func (m *mover) zoneOfRecord() string {
-	if m.record.Copy.Zone == "" {
-		return "ZONE"
-	}
-	return m.record.Copy.Zone
 }
 
 // giveUp throws a spoilt copy away and, unless the claim is already going, undoes the move.

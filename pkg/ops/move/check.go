@@ -24,7 +24,7 @@ func (m *mover) check(ctx context.Context) error {
 		}
 		return nil
 	}
-	for _, check := range []func(context.Context) error{m.checkZone, m.checkVolume, m.checkClaim, m.checkUnused, m.checkAccess} {
+	for _, check := range []func(context.Context) error{m.checkZone, m.checkVolume, m.checkClaim, m.checkSoleUser, m.checkUnused, m.checkAccess} {
 		if err := check(ctx); err != nil {
 			return err
 		}
@@ -74,6 +74,17 @@ func (m *mover) checkClaim(context.Context) error {
 	}
 	if m.claimIntact() {
 		return checkBindable(m.claim, m.source)
+	}
+	return nil
+}
+
+// checkSoleUser refuses a volume that pods could write to through another claim, unseen.
+func (m *mover) checkSoleUser(context.Context) error {
+	for i := range m.pvs {
+		pv := &m.pvs[i]
+		if id, _ := kube.VolumeID(pv); id == m.volume.ID && pv.Name != m.source.Name && pv.Status.Phase == corev1.VolumeBound {
+			return fmt.Errorf("PersistentVolume %s also names volume %s, and is bound", pv.Name, id)
+		}
 	}
 	return nil
 }

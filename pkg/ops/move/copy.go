@@ -47,58 +47,48 @@ func (m *mover) begin(ctx context.Context) error {
 	return err
 }
 
+// snapshot takes it only after watchWhile's first look, which shows any pod that began just
+// before the attacher's finalizer came off, and so left no mark.
 func (m *mover) snapshot(ctx context.Context) error {
 	if m.record.Copy.VolumeID != "" {
 		return nil
 	}
-	// A pod that began just before the attacher's finalizer came off has left no mark, but it shows here.
-	if err := m.checkUnchanged(ctx); err != nil {
-		return err
-	}
 	m.Say("[2/6] Taking a snapshot of %s", m.volume.ID)
-	if m.record.Copy.SnapshotID == "" {
-		snapshot, err := m.ec2.CreateSnapshot(ctx, snapshotSpec(m.volume, m.record.Copy))
-		if err != nil {
-			return err
-		}
-		next := m.record
-		next.Copy.SnapshotID = snapshot.ID
-		if err := m.save(ctx, next, nil); err != nil {
-			return err
-		}
-	}
-	return m.awaitSnapshot(ctx)
-}
-
-func (m *mover) awaitSnapshot(ctx context.Context) error {
 	var shown string
 	return m.watchWhile(ctx, func() (bool, error) {
-		snapshot, err := m.ec2.Snapshot(ctx, m.record.Copy.SnapshotID)
-		if errors.Is(err, cloud.ErrNotFound) {
+		// Repeated, this finds the same snapshot, and allows for reads that do not show it yet.
+		snapshot, err := m.ec2.CreateSnapshot(ctx, snapshotSpec(m.volume, m.record.Copy))
+		if errors.Is(err, cloud.ErrWrongState) {
 			return false, spoiltError{err}
 		}
 		if err != nil {
 			return false, err
 		}
-		if snapshot.State == cloud.SnapshotError {
-			return false, spoiltError{fmt.Errorf("snapshot %s failed in EC2: %s", snapshot.ID, snapshot.StateMessage)}
-		}
 		if progress := strings.TrimSpace(string(snapshot.State) + " " + snapshot.Progress); progress != shown {
 			shown = progress
 			m.Say("      %s: %s", snapshot.ID, progress)
 		}
-		return snapshot.State == cloud.SnapshotCompleted, nil
+		if next := m.record; next.Copy.SnapshotID != snapshot.ID {
+			next.Copy.SnapshotID = snapshot.ID
+			err = m.save(ctx, next, nil)
+		}
+		return snapshot.State == cloud.SnapshotCompleted, err
 	})
 }
 
-// restore also runs for a copy that exists, which proves that it still does.
 func (m *mover) restore(ctx context.Context) error {
 	m.Say("[3/6] Restoring %s in %s", m.record.Copy.SnapshotID, m.zone)
-	volume, err := m.ec2.CreateVolume(ctx, volumeSpec(m.volume, m.record.Copy))
+	err := m.ensureCopy(ctx)
 	if errors.Is(err, cloud.ErrNameTaken) || errors.Is(err, cloud.ErrNotFound) {
 		return spoiltError{err} // The source's type has changed, or the snapshot is gone.
 	}
-	if err != nil {
+	return err
+}
+
+// ensureCopy finds the copy's volume, or makes it from the snapshot.
+func (m *mover) ensureCopy(ctx context.Context) error {
+	volume, err := m.ec2.CreateVolume(ctx, volumeSpec(m.volume, m.record.Copy))
+	if err != nil || volume.ID == m.record.Copy.VolumeID {
 		return err
 	}
 	next := m.record

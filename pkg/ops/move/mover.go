@@ -22,6 +22,7 @@ type mover struct {
 	*session.Session
 	ec2   *cloud.Client
 	nodes []corev1.Node
+	pvs   []corev1.PersistentVolume
 	name  string
 	zone  string
 
@@ -42,7 +43,7 @@ func run(ctx context.Context, s *session.Session, name string, o options) (*Resu
 		return m.cancel(ctx)
 	}
 	if !m.record.unfinished() && m.volume.Zone == m.zone {
-		return m.alreadyThere(ctx)
+		return m.alreadyThere(), nil
 	}
 	if err := m.check(ctx); err != nil {
 		return nil, err
@@ -142,8 +143,9 @@ func (m *mover) findSource(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("list the PersistentVolumes: %w", err)
 	}
-	for i := range list.Items {
-		pv := &list.Items[i]
+	m.pvs = list.Items
+	for i := range m.pvs {
+		pv := &m.pvs[i]
 		r, err := recordOf(pv)
 		if m.claim != nil && m.claim.Spec.VolumeName == pv.Name {
 			if m.source = pv; err != nil {

@@ -1,12 +1,10 @@
 package move
 
 import (
-	"context"
 	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ebs-plugin/ebs-plugin/pkg/kube"
 	"github.com/ebs-plugin/ebs-plugin/pkg/ops/session"
@@ -71,18 +69,14 @@ func (m *mover) plan() *Result {
 }
 
 // alreadyThere repeats the advice of the move that put the volume there, if its source is still kept.
-func (m *mover) alreadyThere(ctx context.Context) (*Result, error) {
-	list, err := m.Kube.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, fmt.Errorf("list the PersistentVolumes: %w", err)
-	}
-	for i := range list.Items {
-		pv := &list.Items[i]
-		if r, err := recordOf(pv); err == nil && r.Phase == done && r.Copy.Name == m.source.Name && pv.Status.Phase == corev1.VolumeReleased {
-			return m.moved(pv, r), nil
+func (m *mover) alreadyThere() *Result {
+	for i := range m.pvs {
+		pv := &m.pvs[i]
+		if r, err := recordOf(pv); err == nil && r.Phase == done && r.Copy.Name == m.source.Name && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == r.ClaimUID {
+			return m.moved(pv, r)
 		}
 	}
-	return &Result{Claim: m.Namespace + "/" + m.name, Outcome: unchanged, From: m.origin()}, nil
+	return &Result{Claim: m.Namespace + "/" + m.name, Outcome: unchanged, From: m.origin()}
 }
 
 func (m *mover) moved(source *corev1.PersistentVolume, r record) *Result {

@@ -130,7 +130,7 @@ func (m *mover) createVolume(ctx context.Context) error {
 	volumes := m.Kube.CoreV1().PersistentVolumes()
 	existing, err := volumes.Get(ctx, m.record.Copy.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		if _, err := m.ec2.Volume(ctx, m.record.Copy.VolumeID); err != nil {
+		if err := m.ensureCopy(ctx); err != nil {
 			return err
 		}
 		existing, err = volumes.Create(ctx, copyManifest(m.source, m.record), metav1.CreateOptions{})

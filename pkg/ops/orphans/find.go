@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/duration"
+
 	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
 	"github.com/ebs-plugin/ebs-plugin/pkg/ops/session"
 )
@@ -145,7 +147,7 @@ func (f *finder) doubt(tags cloud.Tags, created time.Time) string {
 	case madeByBackup(tags):
 		return "a backup service made it"
 	case created.IsZero() || time.Since(created) < f.minAge:
-		return "younger than " + f.minAge.String()
+		return "younger than " + duration.HumanDuration(f.minAge)
 	}
 	return ""
 }

@@ -115,6 +115,20 @@ func TestExplainLeadsFromADeadNodeToARunningPod(t *testing.T) {
 	assert.Equal(t, "gold", ns.GetClaim("data-db-0").Labels["tier"])
 }
 
+func TestExplainFreesADeadNodesVolumeWithoutTheSixMinuteWait(t *testing.T) {
+	t.Parallel()
+	node := c.AddNode(t, cluster.NodeSpec{Name: "doomed", Reserved: true})
+	ns := c.Namespace(t)
+	ns.StatefulSet("db", 1, nil, []string{"data"}, cluster.PreferNode(node.Name))
+	pod := ns.Running("db")
+	require.Equal(t, node.Name, pod.Spec.NodeName)
+	sums := ns.Write(pod)
+
+	node.Terminate(t)
+	paste(t, awaitVerdict(t, ns, "pod/db-0", "held-by-dead-node").Commands...)
+	ns.Verify(ns.Running("db", pod), sums)
+}
+
 func TestExplainHeldByALiveNode(t *testing.T) {
 	t.Parallel()
 	ns := c.Namespace(t)
@@ -211,6 +225,19 @@ func TestExplainAModificationThatMustWait(t *testing.T) {
 
 	awaitVerdict(t, ns, "pvc/data", "modification-must-wait")
 	awaitVerdictWithoutEC2(t, ns, "pvc/data", "modification-must-wait")
+}
+
+func TestExplainOtherFailures(t *testing.T) {
+	t.Parallel()
+	ns := c.Namespace(t)
+	class := c.StorageClass(t, func(class *storagev1.StorageClass) { class.MountOptions = []string{"no-such-option"} })
+	ns.Pod("app", []string{ns.Claim("unmountable", cluster.InClass(class))})
+	id := ns.VolumeID(ns.Claim("data", cluster.InClass(c.StorageClass(t, cluster.Immediate))))
+	t.Cleanup(c.Sim.Inject(ec2sim.Rule{Action: "ModifyVolume", Mentions: id, Code: "VolumeModificationSizeLimitExceeded"}))
+	ns.Kubectl("patch", "pvc", "data", "-p", `{"spec": {"resources": {"requests": {"storage": "2Gi"}}}}`)
+
+	assert.Contains(t, awaitVerdict(t, ns, "pvc/data", "modification-failed").Verdict, "quota")
+	awaitVerdict(t, ns, "pod/app", "mount-failed", impatient)
 }
 
 func TestExplainAVolumeGoneFromEC2(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -47,7 +48,7 @@ func TestMain(m *testing.M) {
 		},
 		ControllerNode: "node-1",
 		Values:         values,
-		Sim:            ec2sim.Config{Policy: shippedPolicy()},
+		Sim:            ec2sim.Config{Policy: shippedPolicy(), Timing: ec2sim.Timing{ReadLag: time.Second, Snapshot: 2 * time.Second}},
 	}, &c)
 }
 
@@ -143,11 +144,17 @@ func start(ns *cluster.Namespace, name, node string, claims ...string) *corev1.P
 // stop deletes a pod, and waits until its volumes are detached.
 func stop(t *testing.T, ns *cluster.Namespace, pod *corev1.Pod) {
 	t.Helper()
+	ns.DeletePod(pod)
+	awaitReleased(t, ns, pod)
+}
+
+func awaitReleased(t *testing.T, ns *cluster.Namespace, pod *corev1.Pod) {
+	t.Helper()
+	c.AwaitGone(t, pod)
 	var pvs []string
 	for _, volume := range pod.Spec.Volumes {
 		pvs = append(pvs, ns.GetClaim(volume.PersistentVolumeClaim.ClaimName).Spec.VolumeName)
 	}
-	ns.DeletePod(pod)
 	cluster.Eventually(t, "the volumes of "+pod.Name+" to be detached", func() error {
 		for _, va := range c.Attachments(t, pod.Spec.NodeName) {
 			if name := va.Spec.Source.PersistentVolumeName; name != nil && slices.Contains(pvs, *name) {

@@ -136,6 +136,38 @@ func TestMoveAnInTreeVolumeAndGoBack(t *testing.T) {
 	assert.Equal(t, cluster.ZoneC, volume(t, result.To.VolumeID).Zone, "going back keeps the copy")
 }
 
+func TestMoveAdoptsTheClaimThatAStatefulSetMakesFirst(t *testing.T) {
+	t.Parallel()
+	ns := c.Namespace(t)
+	ns.StatefulSet("db", 1, nil, []string{"data"}, cluster.OnNodes("node-2", "node-3"), cluster.PreferNode("node-2"))
+	old := ns.Running("db")
+	require.Equal(t, "node-2", old.Spec.NodeName)
+	sums := ns.Write(old)
+	ns.Kubectl("label", "pvc", "data-db-0", "tier=gold")
+	ns.Kubectl("scale", "statefulset/db", "--replicas=0")
+	awaitReleased(t, ns, old)
+
+	resume := moveToC(t, ns, "data-db-0").pausedBefore(t, "POST persistentvolumeclaims")
+	ns.Kubectl("scale", "statefulset/db", "--replicas=1")
+	ns.Verify(ns.Running("db", old), sums)
+	require.NoError(t, resume())
+	assert.Equal(t, "gold", ns.GetClaim("data-db-0").Labels["tier"])
+}
+
+func TestMoveUndoesItselfWhenItsSnapshotFails(t *testing.T) {
+	t.Parallel()
+	ns := c.Namespace(t)
+	ns.StaticClaim("data", c.NewVolume(t, cluster.ZoneB), cluster.ZoneB)
+	pv, claim := ns.Volume("data"), ns.GetClaim("data")
+	t.Cleanup(c.Sim.Inject(ec2sim.Rule{Action: "CreateSnapshot", Mentions: pv.Spec.CSI.VolumeHandle, Fail: true}))
+
+	assert.Contains(t, moveToC(t, ns, "data").fails(t), "failed in EC2")
+	assert.Equal(t, claim.UID, ns.GetClaim("data").UID)
+	assert.Equal(t, pv.Annotations, ns.Volume("data").Annotations)
+	snapshots, _ := copiesOf(t, pv.Spec.CSI.VolumeHandle)
+	assert.Empty(t, snapshots)
+}
+
 func TestMoveUndoesItselfWhenAPodStartsMidway(t *testing.T) {
 	t.Parallel()
 	ns := c.Namespace(t)
@@ -155,7 +187,7 @@ func TestMoveUndoesItselfWhenAPodStartsMidway(t *testing.T) {
 
 func requireUndone(t *testing.T, ns *cluster.Namespace, claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) {
 	t.Helper()
-	assert.Equal(t, claim.ObjectMeta.UID, ns.GetClaim(claim.Name).UID)
+	assert.Equal(t, claim.UID, ns.GetClaim(claim.Name).UID)
 	assert.Equal(t, claim.Finalizers, ns.GetClaim(claim.Name).Finalizers)
 	assert.Equal(t, pv.Spec, ns.Volume(claim.Name).Spec)
 	assert.Equal(t, pv.Annotations, ns.Volume(claim.Name).Annotations)

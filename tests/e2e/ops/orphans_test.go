@@ -161,14 +161,20 @@ func TestOrphansDeletesThePlantedAndSparesEveryNearMiss(t *testing.T) {
 	unlisted, kept := named(t, ns), nearMisses(t, ns)
 
 	listed := map[string]orphans.Item{}
-	for _, item := range decode[orphans.Report](t, plugin(t, "orphans").readOnly(t)).Items {
-		listed[item.ID] = item
-	}
+	cluster.Eventually(t, "EC2's reads to show all that was planted", func() error {
+		clear(listed)
+		for _, item := range decode[orphans.Report](t, plugin(t, "orphans").readOnly(t)).Items {
+			listed[item.ID] = item
+		}
+		for id, reason := range kept {
+			if !strings.Contains(listed[id].Kept, reason) {
+				return fmt.Errorf("%s is not kept as %q: %+v", id, reason, listed[id])
+			}
+		}
+		return nil
+	})
 	for use, id := range unlisted {
 		assert.NotContains(t, listed, id, use)
-	}
-	for id, reason := range kept {
-		assert.Contains(t, listed[id].Kept, reason)
 	}
 	assert.Regexp(t, leaked+` 7d 3Gi us-east-1\w `+ns.Name+`/leaked orphan`, plugin(t, "orphans").succeeds(t))
 
