@@ -71,7 +71,7 @@ func (e *APIError) Error() string {
 // Unwrap returns the kind of failure, or nil for a code that the driver does not know.
 func (e *APIError) Unwrap() error { return e.kind }
 
-const credentialsAdvice = "check the controller's IAM role, or its access key"
+const checkRoleAdvice = "check the controller's IAM role, or its access key"
 
 func newAPIError(action string, err error) *APIError {
 	e := &APIError{Action: action, Message: err.Error()}
@@ -81,7 +81,7 @@ func newAPIError(action string, err error) *APIError {
 	}
 	// Tested first: this error may wrap a reply from STS or IMDS, which is not EC2's.
 	if errors.As(err, new(credentialsError)) {
-		e.kind, e.advice = ErrDenied, credentialsAdvice
+		e.kind, e.advice = ErrDenied, checkRoleAdvice
 		return e
 	}
 	if errors.As(err, new(smithy.InvalidParamsError)) {
@@ -92,7 +92,7 @@ func newAPIError(action string, err error) *APIError {
 	var reply smithy.APIError
 	if errors.As(err, &response) && errors.As(err, &reply) {
 		e.Code, e.Message, e.RequestID = reply.ErrorCode(), reply.ErrorMessage(), response.ServiceRequestID()
-		e.kind, e.advice = meaningOf(action, e.Code)
+		e.advice, e.kind = meaningOf(action, e.Code)
 		if e.kind != nil || response.HTTPStatusCode() < http.StatusInternalServerError {
 			return e
 		}
@@ -102,39 +102,39 @@ func newAPIError(action string, err error) *APIError {
 }
 
 // meaningOf is the one place that knows what EC2's error codes mean.
-func meaningOf(action, code string) (kind error, advice string) {
+func meaningOf(action, code string) (advice string, kind error) {
 	switch code {
 	case "InvalidVolume.NotFound", "InvalidInstanceID.NotFound", "InvalidSnapshot.NotFound",
 		"InvalidVolumeID.Malformed", "InvalidInstanceID.Malformed", "InvalidSnapshotID.Malformed":
-		return ErrNotFound, "check the ID and the region"
+		return "check the ID and the region", ErrNotFound
 	case "InvalidParameter", "InvalidParameterValue", "InvalidParameterCombination", "MissingParameter",
 		"UnknownVolumeType", "InvalidZone.NotFound", "TagLimitExceeded", "InvalidInstanceType":
-		return ErrInvalid, "correct the request or its class"
+		return "correct the request or its class", ErrInvalid
 	case "VolumeInUse", "IncorrectState", "IncorrectInstanceState", "IncorrectModificationState",
 		"InvalidVolume.ZoneMismatch", "InvalidVolumeID.ZoneMismatch", "InvalidSnapshot.InUse",
 		"SnapshotLocked", "UnsupportedOperationException", "OperationNotPermitted":
-		return ErrWrongState, ""
+		return "", ErrWrongState
 	case "CustomerKeyHasBeenRevoked":
-		return ErrWrongState, "enable the volume's KMS key and let the controller's role use it"
+		return "enable the volume's KMS key and let the controller's role use it", ErrWrongState
 	case "InsufficientVolumeCapacity", "VolumeTypeNotAvailableInZone":
-		return ErrExhausted, "use another zone or volume type"
+		return "use another zone or volume type", ErrExhausted
 	case "AttachmentLimitExceeded":
-		return ErrExhausted, "move the pod to a node with a free slot, and check the node's --reserved-volume-attachments"
+		return "move the pod to a node with a free slot, and check the node's --reserved-volume-attachments", ErrExhausted
 	case "VolumeLimitExceeded", "MaxIOPSLimitExceeded", "VolumeModificationSizeLimitExceeded", "SnapshotLimitExceeded":
-		return ErrExhausted, "raise the account's EBS quota, or delete what is unused"
+		return "raise the account's EBS quota, or delete what is unused", ErrExhausted
 	case "CopyVolumesLimitExceeded", "ConcurrentSnapshotLimitExceeded", "PendingSnapshotLimitExceeded",
 		"SnapshotCreationPerVolumeRateExceeded":
-		return ErrExhausted, "a retry works once earlier ones have finished"
+		return "a retry works once earlier ones have finished", ErrExhausted
 	case "VolumeModificationRateExceeded":
-		return ErrExhausted, "EBS allows four changes in 24 hours, so a retry works once the oldest of them is a day old"
+		return "EBS allows four changes in 24 hours, so a retry works once the oldest of them is a day old", ErrExhausted
 	case "UnauthorizedOperation":
-		return ErrDenied, "allow ec2:" + action + " in the controller's IAM policy, and check the policy's tag conditions"
+		return "allow ec2:" + action + " in the controller's IAM policy, and check the policy's tag conditions", ErrDenied
 	case "AuthFailure", "InvalidClientTokenId", "SignatureDoesNotMatch", "ExpiredToken", "RequestExpired":
-		return ErrDenied, credentialsAdvice
+		return checkRoleAdvice, ErrDenied
 	case "ConcurrentTagAccess":
-		return ErrUnavailable, ""
+		return "", ErrUnavailable
 	}
-	return nil, ""
+	return "", nil
 }
 
 // hasCode reports whether EC2 answered with one of the codes.

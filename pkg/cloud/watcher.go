@@ -110,7 +110,7 @@ func (w *watcher[T]) join(keys ...string) []*waiter[T] {
 	}
 	if w.stop == nil && len(keys) > 0 {
 		// The polling belongs to no caller, so that no caller's cancellation touches another.
-		ctx, stop := context.WithCancel(context.Background())
+		ctx, stop := context.WithCancel(context.Background()) //nolint:gosec // The last waiter to leave calls stop.
 		w.stop = stop
 		go w.poll(ctx)
 	}

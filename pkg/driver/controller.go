@@ -1,3 +1,5 @@
+// Package driver holds the CSI services and their gRPC server. A handler parses, calls and
+// replies; statusFor alone gives its errors their codes.
 package driver
 
 import (

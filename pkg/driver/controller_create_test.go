@@ -248,7 +248,7 @@ func TestBadCreateRequestsReachNoEC2(t *testing.T) {
 			"whole GiB": func(q *csi.CreateVolumeRequest) {
 				q.CapacityRange = &csi.CapacityRange{RequiredBytes: 1, LimitBytes: 1000}
 			},
-			`"encrypted"`: func(q *csi.CreateVolumeRequest) { q.Parameters = map[string]string{"encrpyted": "true"} },
+			`"encrypted"`: func(q *csi.CreateVolumeRequest) { q.Parameters = map[string]string{"encryptd": "true"} },
 			"Windows":     func(q *csi.CreateVolumeRequest) { q.VolumeCapabilities[0] = filesystemAccess("ntfs") },
 			"io2":         func(q *csi.CreateVolumeRequest) { q.VolumeCapabilities[0] = sharedBlockAccess() },
 			"Block": func(q *csi.CreateVolumeRequest) {

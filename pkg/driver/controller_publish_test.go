@@ -181,7 +181,7 @@ func TestPublishSpreadsOverEBSCards(t *testing.T) {
 }
 
 func TestLaggingReadsNeverDecide(t *testing.T) {
-	inRegion(t, func(t *testing.T, r *region) {
+	inRegion(t, func(_ *testing.T, r *region) {
 		node, id := r.instance(ec2sim.Instance{}), r.volume(ec2sim.Volume{})
 		r.sim.Configure(func(c *ec2sim.Config) { c.Faults = ec2sim.Faults{StaleRead: 0.6, StaleBy: 9 * time.Second} })
 		for round := range 20 {
