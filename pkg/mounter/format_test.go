@@ -92,11 +92,14 @@ func TestDamageIsFoundInAFilesystemWithNoBackupSuperblock(t *testing.T) {
 }
 
 func TestADamagedPartitionTableIsRefused(t *testing.T) {
-	r := newRig(t, "ext4")
-	r.partition("gpt")
-	r.disk.Zero(0, mib)
-	repair, _ := r.requireRefusal()
-	assert.Equal(t, "gdisk", repair[0])
+	for label, program := range map[string]string{"gpt": "gdisk", "dos": "testdisk"} {
+		r := newRig(t, "ext4")
+		r.partition(label)
+		testdisk.Run(t, "mkfs.ext4", r.disk.Path+"p1")
+		r.disk.Zero(0, mib)
+		repair, _ := r.requireRefusal()
+		assert.Equal(t, program, repair[0])
+	}
 }
 
 func TestAVolumeOfNoiseIsFormatted(t *testing.T) {

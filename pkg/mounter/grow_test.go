@@ -11,8 +11,8 @@ import (
 	"github.com/ebs-plugin/ebs-plugin/internal/testdisk"
 )
 
-func (r *rig) expand(path string, size int64) (int64, error) {
-	return r.Expand(r.t.Context(), ExpandRequest{VolumeID: volumeID, Path: path, StagingPath: r.request.Path, Size: size})
+func (r *rig) expandTo2GiB(path string) (int64, error) {
+	return r.Expand(r.t.Context(), ExpandRequest{VolumeID: volumeID, Path: path, StagingPath: r.request.Path, Size: 2 * gib})
 }
 
 func TestStageGrowsAFilesystemThatIsSmallerThanItsVolume(t *testing.T) {
@@ -22,7 +22,7 @@ func TestStageGrowsAFilesystemThatIsSmallerThanItsVolume(t *testing.T) {
 		r.disk.Resize(2 * gib)
 		r.requireDataSurvives()
 		assert.InEpsilon(t, 2*gib, r.filesystemSize(), 0.1)
-		size, err := r.expand(r.request.Path, 2*gib)
+		size, err := r.expandTo2GiB(r.request.Path)
 		require.NoError(t, err)
 		assert.EqualValues(t, 2*gib, size)
 	})
@@ -35,13 +35,13 @@ func TestExpandChecksTheDevicesRealSize(t *testing.T) {
 	reader := r.publication("pod")
 	reader.ReadOnly = true
 	require.NoError(t, r.Publish(t.Context(), reader))
-	_, err := r.expand(reader.TargetPath, 2*gib)
+	_, err := r.expandTo2GiB(reader.TargetPath)
 	require.ErrorContains(t, err, fmt.Sprintf("the kernel sees %d bytes", gib))
 
 	r.deviceWait = time.Minute
 	done := make(chan error)
 	go func() {
-		_, err := r.expand(reader.TargetPath, 2*gib)
+		_, err := r.expandTo2GiB(reader.TargetPath)
 		done <- err
 	}()
 	r.disk.Resize(2 * gib)
@@ -49,7 +49,7 @@ func TestExpandChecksTheDevicesRealSize(t *testing.T) {
 	assert.InEpsilon(t, 2*gib, r.filesystemSize(), 0.1)
 	requireData(t, reader.TargetPath)
 
-	_, err = r.expand(r.dir, 2*gib)
+	_, err = r.expandTo2GiB(r.dir)
 	require.ErrorIs(t, err, ErrNotFound)
 }
 
@@ -57,7 +57,7 @@ func TestExpandOfMountedExt4GrowsItOrSaysWhyNot(t *testing.T) {
 	r := newRig(t, "ext4")
 	require.NoError(t, r.stage())
 	r.disk.Resize(2 * gib)
-	_, err := r.expand(r.request.Path, 2*gib)
+	_, err := r.expandTo2GiB(r.request.Path)
 	if !mayGrowMountedExt() {
 		require.ErrorIs(t, err, ErrRefused)
 		require.ErrorContains(t, err, "CAP_SYS_RESOURCE")
@@ -74,7 +74,7 @@ func TestAFailureToGrowDoesNotLockTheDataAway(t *testing.T) {
 		r.disk.Resize(2 * gib)
 		shim(t, program, "exit 1")
 		r.requireDataSurvives()
-		_, err := r.expand(r.request.Path, 2*gib)
+		_, err := r.expandTo2GiB(r.request.Path)
 		require.Error(t, err)
 	}
 }

@@ -147,27 +147,28 @@ func fingerprint(remnants []remnant) string {
 	return hex.EncodeToString(digest[:6])
 }
 
-// diagnose says what the remnants are part of, and how to repair it.
+// diagnose says what the remnants are part of, and how to repair it. Containers come before the
+// filesystems that they may hold.
 func diagnose(remnants []remnant, devicePath string) (damaged, repair string) {
-	best := remnants[len(remnants)-1]
-	switch best.kind {
-	case extSuperblockCopy:
-		for _, found := range remnants {
-			if found.kind == extSuperblockCopy && found.offset >= headSize {
-				best = found
-				break
-			}
-		}
-		return "an ext3 or ext4 filesystem", fmt.Sprintf("e2fsck -b %d -B %d %s", best.offset/best.ext.blockSize, best.ext.blockSize, devicePath)
-	case extRootDirectory:
-		return "an ext3 or ext4 filesystem", "e2fsck " + devicePath
-	case partitionTable:
-		return "a GPT partition table", "gdisk " + devicePath
-	case luksHeader:
-		return "a LUKS volume", "cryptsetup repair " + devicePath
-	case btrfsSuperblock:
-		return "a btrfs filesystem", "btrfs rescue super-recover " + devicePath
-	case xfsMetadata, xfsUnfinishedPrimary:
+	has := func(kinds ...remnantKind) bool {
+		return slices.ContainsFunc(remnants, func(found remnant) bool { return slices.Contains(kinds, found.kind) })
 	}
-	return "an xfs filesystem", "xfs_repair " + devicePath
+	startsFirstPartition := func(found remnant) bool { return found.offset == mib || found.offset == mib+extPrimaryOffset }
+	backup := slices.IndexFunc(remnants, func(found remnant) bool { return found.kind == extSuperblockCopy && found.offset >= headSize })
+	switch {
+	case has(partitionTable):
+		return "a GPT partition table", "gdisk " + devicePath
+	case slices.ContainsFunc(remnants, startsFirstPartition):
+		return "a partitioned disk", "testdisk " + devicePath
+	case has(luksHeader):
+		return "a LUKS volume", "cryptsetup repair " + devicePath
+	case has(btrfsSuperblock):
+		return "a btrfs filesystem", "btrfs rescue super-recover " + devicePath
+	case has(xfsMetadata, xfsUnfinishedPrimary):
+		return "an xfs filesystem", "xfs_repair " + devicePath
+	case backup >= 0:
+		blockSize := remnants[backup].ext.blockSize
+		return "an ext3 or ext4 filesystem", fmt.Sprintf("e2fsck -b %d -B %d %s", remnants[backup].offset/blockSize, blockSize, devicePath)
+	}
+	return "an ext3 or ext4 filesystem", "e2fsck " + devicePath
 }

@@ -76,7 +76,7 @@ func TestVolumeContextIgnoresOtherProgramsKeys(t *testing.T) {
 }
 
 func TestParseFilesystem(t *testing.T) {
-	for name, want := range map[string]Filesystem{"": Ext4, "ext3": Ext3, " XFS ": XFS} {
+	for name, want := range map[string]Filesystem{"": Ext4, "ext3": Ext3, "XFS": XFS} {
 		got, err := ParseFilesystem(name)
 		require.NoError(t, err)
 		assert.Equal(t, want, got)

@@ -108,11 +108,10 @@ func (p *plugin) kill() {
 }
 
 // run runs a program on the machine.
-func (p *plugin) run(program string, args ...string) string {
+func (p *plugin) run(program string, args ...string) {
 	p.t.Helper()
 	output, err := p.machine.Command(p.t.Context(), program, args...).CombinedOutput()
 	require.NoError(p.t, err, "%s %q: %s", program, args, output)
-	return string(output)
 }
 
 func lastLines(path string, count int) string {
