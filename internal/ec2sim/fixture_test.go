@@ -3,6 +3,7 @@ package ec2sim_test
 import (
 	"errors"
 	"net/http"
+	"slices"
 	"testing"
 	"testing/synctest"
 
@@ -83,8 +84,8 @@ func tagged(kind types.ResourceType, pairs ...string) []types.TagSpecification {
 
 func tags(pairs ...string) []types.Tag {
 	var list []types.Tag
-	for i := 0; i < len(pairs); i += 2 {
-		list = append(list, types.Tag{Key: &pairs[i], Value: &pairs[i+1]})
+	for pair := range slices.Chunk(pairs, 2) {
+		list = append(list, types.Tag{Key: &pair[0], Value: &pair[1]})
 	}
 	return list
 }

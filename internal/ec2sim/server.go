@@ -55,7 +55,7 @@ func (r *reply) write(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "text/xml;charset=UTF-8")
 	w.Header().Set("X-Amzn-Requestid", r.requestID)
 	w.WriteHeader(r.status)
-	_, _ = w.Write(r.body) // The caller may have left.
+	_, _ = w.Write(r.body) //nolint:gosec // The body is escaped XML. An error means that the caller has left.
 }
 
 // ServeHTTP answers the EC2 query API. Signatures are not checked.

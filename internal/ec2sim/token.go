@@ -47,22 +47,22 @@ func (s *Sim) rememberToken(r *request, v Volume) {
 	}
 }
 
-// replay returns the volume that the request's token has already made, if any.
-func (s *Sim) replay(r *request, zone string) (*Volume, error) {
+// replay answers a request whose token has been used before.
+func (s *Sim) replay(r *request, zone string) (v *Volume, replayed bool, err error) {
 	name := r.text("ClientToken")
 	token, used := s.tokens[s.tokenKey(r, zone)]
 	if !used {
-		return nil, nil
+		return nil, false, nil
 	}
-	v := s.liveVolume(token.volumeID)
+	v = s.liveVolume(token.volumeID)
 	switch {
 	case v == nil && s.volumes.asOf(token.volumeID, time.Now().Add(-spentTokenLifetime)) == nil && time.Since(token.answeredAt) > spentTokenLifetime:
-		return nil, nil
+		return nil, false, nil
 	case v == nil || v.State == Deleting:
-		return nil, refuse(codeMismatch, "The client token you have provided is associated with a resource that is already deleted. Please use a different client token.")
+		return nil, true, refuse(codeMismatch, "The client token you have provided is associated with a resource that is already deleted. Please use a different client token.")
 	case !maps.Equal(token.parameters, s.comparedParameters(r)),
 		s.config.Quirks.ConcurrentTokensClash && time.Now().Before(token.answeredAt):
-		return nil, refuse(codeMismatch, "Parameters on this idempotent request are inconsistent with parameters used in previous request(s) with client token %s", name)
+		return nil, true, refuse(codeMismatch, "Parameters on this idempotent request are inconsistent with parameters used in previous request(s) with client token %s", name)
 	}
-	return v, nil
+	return v, true, nil
 }

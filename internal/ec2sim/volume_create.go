@@ -147,7 +147,7 @@ func (s *Sim) provision(r *request, v Volume, checkSource func() error) (*Volume
 	if overQuota != nil && s.config.Quirks.QuotaHidesReplay {
 		return nil, overQuota
 	}
-	if earlier, err := s.replay(r, v.Zone); earlier != nil || err != nil {
+	if earlier, replayed, err := s.replay(r, v.Zone); replayed {
 		return earlier, err
 	}
 	if err := cmp.Or(checkSource(), overQuota); err != nil {
