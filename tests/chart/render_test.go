@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -35,6 +36,10 @@ const (
 // run runs an installed program with no kubeconfig and no Helm state. An error carries its stderr.
 func run(t *testing.T, program string, args ...string) (string, error) {
 	t.Helper()
+	// go test reuses a result unless a folder that this process itself has listed has changed.
+	for _, dir := range []string{chartDir, kustomizeDir, "testdata"} {
+		require.NoError(t, filepath.WalkDir(dir, func(_ string, _ fs.DirEntry, err error) error { return err }))
+	}
 	home := t.TempDir()
 	cmd := exec.CommandContext(t.Context(), testenv.NeedTool(t, program), args...)
 	cmd.Env = testenv.AWS{}.Environ("HELM_CACHE_HOME="+home, "HELM_CONFIG_HOME="+home, "HELM_DATA_HOME="+home, "KUBECACHEDIR="+home)

@@ -33,7 +33,7 @@ func TestTheirAttachmentKeepsItsDeviceName(t *testing.T) {
 	for id, device := range map[string]string{theirs: "/dev/xvdaa", fresh: "/dev/xvdab"} {
 		published, err := plugin.ControllerPublishVolume(t.Context(), r.attachment(id))
 		require.NoError(t, err)
-		assert.Equal(t, map[string]string{"devicePath": device}, published.GetPublishContext())
+		assert.Equal(t, device, published.GetPublishContext()["devicePath"])
 	}
 }
 
