@@ -12,8 +12,11 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// stuckAttach is how long an attachment may be attaching before it is backed out.
-const stuckAttach = 90 * time.Second
+const (
+	// stuckAttach is how long an attachment may be attaching before it is backed out.
+	stuckAttach = 90 * time.Second
+	maxDrops    = 2
+)
 
 type pair struct{ volumeID, instanceID string }
 
@@ -86,6 +89,10 @@ func (c *Client) attach(ctx context.Context, p pair) (Attachment, error) {
 			if err := c.detach(ctx, p, l); err != nil {
 				return Attachment{}, fmt.Errorf("back out the attachment that is stuck as %s: %w", own.Device, err)
 			}
+		case isDropped:
+			if a.drops++; a.drops == maxDrops {
+				return Attachment{}, explainDrop(r.value)
+			}
 		case askAgain, keepWatching:
 		}
 	}
@@ -98,6 +105,8 @@ const (
 	isAttached
 	isRefused
 	isStuck
+	// isDropped: EC2 accepted the attach, which then failed or was undone.
+	isDropped
 	askAgain
 )
 
@@ -114,6 +123,7 @@ type attacher struct {
 	// attachingSince is the start of an unbroken run of reads that show attaching.
 	attachingSince time.Time
 	verdict        verdict
+	drops          int
 }
 
 // request sends AttachVolume without reading the volume first, for only the reply is
@@ -195,7 +205,7 @@ func (a *attacher) judgeOwn(own Attachment, asked time.Time) verdict {
 func (a *attacher) judgeAbsent(r reading[Volume]) verdict {
 	if a.refusal == nil {
 		if settled(r.asked, a.answered) {
-			return askAgain // it was accepted, and then failed or was undone
+			return isDropped
 		}
 		return keepWatching
 	}
@@ -204,8 +214,8 @@ func (a *attacher) judgeAbsent(r reading[Volume]) verdict {
 	switch {
 	case inUse && held && holder.State == Detaching:
 		return keepWatching
-	case inUse && r.asked.Sub(a.answered) < slowPoll && (held || !settled(r.asked, a.touched)):
-		return keepWatching // a detach may have just begun
+	case inUse && r.asked.Sub(a.answered) < slowPoll:
+		return keepWatching // reads may not show the cause yet, or a detach that has just begun
 	case inUse && r.found && r.value.State == VolumeCreating,
 		!held && hasCode(a.refusal, "VolumeInUse"),
 		inUse && !held && r.asked.Sub(a.answered) > 2*slowPoll:

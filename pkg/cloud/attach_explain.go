@@ -60,3 +60,12 @@ func (a Attachment) nextStep() string {
 		return "stop the pod that uses it there, or unmount and detach it if it was attached by hand"
 	}
 }
+
+// explainDrop is for an attach that EC2 accepts and then abandons, giving no reason.
+func explainDrop(volume Volume) error {
+	advice := "check the volume's and the instance's status in EC2"
+	if volume.Encrypted {
+		advice = fmt.Sprintf("check that KMS key %s is enabled and that the controller's role has kms:CreateGrant on it", volume.KMSKeyID)
+	}
+	return failf(ErrWrongState, "EC2 accepted the attach %d times, but the attachment did not last; %s", maxDrops, advice)
+}

@@ -11,7 +11,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 )
 
-const pageSize = 500
+const (
+	pageSize int32 = 500
+	// unpaged is for a filter that matches little. EC2 cuts pages before it filters, so a
+	// paged search walks the whole account.
+	unpaged int32 = 0
+)
 
 var resourceID = regexp.MustCompile(`^(vol|i|snap)-[0-9a-zA-Z]+$`)
 

@@ -28,8 +28,9 @@ func (c *Client) Detach(ctx context.Context, volumeID, instanceID string) error 
 }
 
 func (c *Client) detach(ctx context.Context, p pair, l *link) error {
-	for {
-		detached, err := c.tryDetach(ctx, p, l)
+	// A lasting refusal must not use up the account's DetachVolume requests.
+	for patience := slowPoll; ; patience = min(2*patience, time.Minute) {
+		detached, err := c.tryDetach(ctx, p, l, patience)
 		if err != nil {
 			return err
 		}
@@ -44,7 +45,7 @@ func (c *Client) detach(ctx context.Context, p pair, l *link) error {
 
 // tryDetach sends one DetachVolume and follows it up. It reports false when only another
 // request can tell whether the volume has left.
-func (c *Client) tryDetach(ctx context.Context, p pair, l *link) (bool, error) {
+func (c *Client) tryDetach(ctx context.Context, p pair, l *link, patience time.Duration) (bool, error) {
 	// An attach that went unanswered, or that an earlier process sent, may yet land.
 	lastLost := l.attachLost
 	if l.attachAccepted.IsZero() {
@@ -64,14 +65,17 @@ func (c *Client) tryDetach(ctx context.Context, p pair, l *link) (bool, error) {
 		if out.AttachTime == nil {
 			began = time.Now()
 		}
-		return c.awaitDetached(ctx, p, latest(began, aws.ToTime(out.AttachTime)), readLagBound)
+		return c.awaitDetached(ctx, p, latest(began, aws.ToTime(out.AttachTime)), max(patience, readLagBound))
 	case hasCode(err, "IncorrectState", "IncorrectInstanceState") || errors.Is(err, ErrNotFound):
 		// It may be attaching, detaching already, or gone with its instance.
-		detached, err := c.awaitDetached(ctx, p, latest(l.attachAccepted, lastLost), slowPoll)
-		if err == nil && !detached {
-			err = sleep(ctx, time.Until(asked.Add(slowPoll)))
+		detached, waitErr := c.awaitDetached(ctx, p, latest(l.attachAccepted, lastLost), patience)
+		if waitErr == nil && !detached {
+			waitErr = sleep(ctx, time.Until(asked.Add(slowPoll)))
 		}
-		return detached, err
+		if waitErr != nil {
+			return false, fmt.Errorf("%s; since then: %w", err.Error(), waitErr)
+		}
+		return detached, nil
 	case hasCode(err, "UnauthorizedOperation"):
 		// IAM cannot match the tags of a volume or instance that is gone.
 		if c.readsAsDetached(ctx, p, latest(l.touched, lastLost)) {

@@ -58,7 +58,7 @@ func (c *Client) describeModifications(ctx context.Context, ids []string) (map[s
 	err := eachPage(func(token *string) (*string, error) {
 		out, err := call(ctx, c, "DescribeVolumesModifications", c.ec2.DescribeVolumesModifications,
 			&ec2.DescribeVolumesModificationsInput{
-				Filters: []types.Filter{exactly("volume-id", ids...)}, MaxResults: aws.Int32(pageSize), NextToken: token,
+				Filters: []types.Filter{exactly("volume-id", ids...)}, NextToken: token,
 			})
 		if err != nil {
 			return nil, err

@@ -21,7 +21,12 @@ type capture struct {
 	snapshotID string
 	// finishedID is the snapshot whose fast restore and lock are in place.
 	finishedID string
+	// refusals counts the calls in which EC2 refused the fast restore or the lock.
+	refusals int
 }
+
+// acceptedSnapshotLag is how long EC2's reply that it took a snapshot outweighs reads that lack it.
+const acceptedSnapshotLag = recentMemory
 
 // CreateSnapshot returns the one snapshot of the spec's name, taken if need be, without
 // waiting for it to complete. The error is ErrUnfinished whenever a usable snapshot may exist.
@@ -58,13 +63,7 @@ func (c *Client) createSnapshot(ctx context.Context, spec SnapshotSpec) (Snapsho
 	if err := snapshot.Failure(); err != nil {
 		return Snapshot{}, err
 	}
-	if record.finishedID != snapshot.ID {
-		if err := c.finishSnapshot(ctx, snapshot.ID, spec); err != nil {
-			return Snapshot{}, failf(ErrUnfinished, "snapshot %s was taken and is kept, and a retry finishes it: %w", snapshot.ID, err)
-		}
-		record.finishedID = snapshot.ID
-	}
-	return snapshot, nil
+	return c.finishSnapshot(ctx, snapshot, spec, record)
 }
 
 // findSnapshot is all that prevents a duplicate, for CreateSnapshot has no token. It
@@ -74,6 +73,9 @@ func (c *Client) findSnapshot(ctx context.Context, name string, record *capture)
 		snapshot, err := c.Snapshot(ctx, record.snapshotID)
 		if !errors.Is(err, ErrNotFound) {
 			return snapshot, err == nil, err
+		}
+		if !c.recent.wasDeleted(record.snapshotID) && time.Since(record.requested) < acceptedSnapshotLag {
+			return Snapshot{}, false, fmt.Errorf("EC2 took snapshot %s, but does not show it now", record.snapshotID)
 		}
 	}
 	var live []Snapshot
@@ -93,6 +95,9 @@ func (c *Client) findSnapshot(ctx context.Context, name string, record *capture)
 func (c *Client) takeSnapshot(ctx context.Context, spec SnapshotSpec, record *capture) (Snapshot, error) {
 	if !wellFormed(spec.VolumeID, "vol-") {
 		return Snapshot{}, c.notFound("volume", spec.VolumeID)
+	}
+	if lock := spec.Lock; lock != nil && !lock.Expires.IsZero() && lock.Expires.Before(time.Now()) {
+		return Snapshot{}, failf(ErrInvalid, "lockExpirationDate %s has passed", lock.Expires.Format(time.RFC3339))
 	}
 	if err := c.checkZones(ctx, spec.FastRestoreZones); err != nil {
 		return Snapshot{}, err

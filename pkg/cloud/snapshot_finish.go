@@ -14,8 +14,30 @@ import (
 
 // finishSnapshot applies the steps that follow CreateSnapshot. Both can be repeated, and a
 // failure of one does not hold back the other.
-func (c *Client) finishSnapshot(ctx context.Context, id string, spec SnapshotSpec) error {
-	return errors.Join(c.lockSnapshot(ctx, id, spec.Lock), c.enableFastRestore(ctx, id, spec.FastRestoreZones))
+func (c *Client) finishSnapshot(ctx context.Context, snapshot Snapshot, spec SnapshotSpec, record *capture) (Snapshot, error) {
+	if record.finishedID == snapshot.ID {
+		return snapshot, nil
+	}
+	err := errors.Join(c.lockSnapshot(ctx, snapshot.ID, spec.Lock), c.enableFastRestore(ctx, snapshot.ID, spec.FastRestoreZones))
+	if err == nil {
+		record.finishedID = snapshot.ID
+		return snapshot, nil
+	}
+	err = fmt.Errorf("snapshot %s was taken and is kept, and a retry finishes it: %w", snapshot.ID, err)
+	if errors.Is(err, ErrUnavailable) || ctx.Err() != nil {
+		return Snapshot{}, kindError{err, ErrUnfinished}
+	}
+	// The snapshotter can delete a snapshot only if it was told the ID, and only after a final
+	// answer. So a refusal that lasts gives it the ID once, as not ready, and is final from then on.
+	const lasting = 3
+	switch record.refusals++; {
+	case record.refusals < lasting:
+		return Snapshot{}, kindError{err, ErrUnfinished}
+	case record.refusals == lasting:
+		snapshot.State = SnapshotPending
+		return snapshot, nil
+	}
+	return Snapshot{}, err
 }
 
 func (c *Client) lockSnapshot(ctx context.Context, id string, lock *SnapshotLock) error {

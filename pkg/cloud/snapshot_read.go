@@ -44,7 +44,7 @@ func (c *Client) ListSnapshots(ctx context.Context, filter SnapshotFilter) ([]Sn
 		filters = append(filters, exactly("volume-id", filter.VolumeID))
 	}
 	asked := time.Now()
-	found, err := c.filterSnapshots(ctx, filters...)
+	found, err := c.filterSnapshots(ctx, pageSize, filters...)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func (c *Client) describeSnapshots(ctx context.Context, ids []string) (map[strin
 }
 
 func (c *Client) describeSnapshotsByName(ctx context.Context, names []string) (map[string][]Snapshot, error) {
-	found, err := c.filterSnapshots(ctx, exactly("tag:"+SnapshotNameTag, names...))
+	found, err := c.filterSnapshots(ctx, unpaged, exactly("tag:"+SnapshotNameTag, names...))
 	byName := map[string][]Snapshot{}
 	for _, s := range found {
 		byName[s.Tags[SnapshotNameTag]] = append(byName[s.Tags[SnapshotNameTag]], s)
@@ -71,9 +71,9 @@ func (c *Client) describeSnapshotsByName(ctx context.Context, names []string) (m
 	return byName, err
 }
 
-func (c *Client) filterSnapshots(ctx context.Context, filters ...types.Filter) (map[string]Snapshot, error) {
+func (c *Client) filterSnapshots(ctx context.Context, perPage int32, filters ...types.Filter) (map[string]Snapshot, error) {
 	found := map[string]Snapshot{}
-	in := ec2.DescribeSnapshotsInput{OwnerIds: []string{"self"}, Filters: filters, MaxResults: aws.Int32(pageSize)}
+	in := ec2.DescribeSnapshotsInput{OwnerIds: []string{"self"}, Filters: filters, MaxResults: optional(perPage)}
 	return found, c.collectSnapshots(ctx, in, found)
 }
 

@@ -39,7 +39,7 @@ func (c *Client) Volumes(ctx context.Context, ids []string) (map[string]Volume, 
 // value stands for any. It allows for this client's recent changes.
 func (c *Client) ListVolumes(ctx context.Context, having Tags) ([]Volume, error) {
 	asked := time.Now()
-	volumes, err := c.filterVolumes(ctx, tagFilters(having)...)
+	volumes, err := c.filterVolumes(ctx, pageSize, tagFilters(having)...)
 	if err != nil {
 		return nil, err
 	}
@@ -71,11 +71,11 @@ func (c *Client) describeVolumes(ctx context.Context, ids []string) (map[string]
 	if len(ids) == 0 {
 		return map[string]Volume{}, nil
 	}
-	return c.filterVolumes(ctx, exactly("volume-id", ids...))
+	return c.filterVolumes(ctx, unpaged, exactly("volume-id", ids...))
 }
 
 func (c *Client) describeVolumesByName(ctx context.Context, names []string) (map[string][]Volume, error) {
-	volumes, err := c.filterVolumes(ctx, exactly("tag:"+VolumeNameTag, names...))
+	volumes, err := c.filterVolumes(ctx, unpaged, exactly("tag:"+VolumeNameTag, names...))
 	byName := map[string][]Volume{}
 	for _, v := range volumes {
 		byName[v.Tags[VolumeNameTag]] = append(byName[v.Tags[VolumeNameTag]], v)
@@ -83,11 +83,11 @@ func (c *Client) describeVolumesByName(ctx context.Context, names []string) (map
 	return byName, err
 }
 
-func (c *Client) filterVolumes(ctx context.Context, filters ...types.Filter) (map[string]Volume, error) {
+func (c *Client) filterVolumes(ctx context.Context, perPage int32, filters ...types.Filter) (map[string]Volume, error) {
 	volumes := map[string]Volume{}
 	err := eachPage(func(token *string) (*string, error) {
 		out, err := call(ctx, c, "DescribeVolumes", c.ec2.DescribeVolumes,
-			&ec2.DescribeVolumesInput{Filters: filters, MaxResults: aws.Int32(pageSize), NextToken: token})
+			&ec2.DescribeVolumesInput{Filters: filters, MaxResults: optional(perPage), NextToken: token})
 		if err != nil {
 			return nil, err
 		}

@@ -114,7 +114,7 @@ func (c *Controller) checkClone(ctx context.Context, class *params.Class, spec c
 	if err := class.CheckCloneOf(source); err != nil {
 		return err
 	}
-	return checkReachable(source, wanted)
+	return c.checkReachable(ctx, source, wanted)
 }
 
 // DeleteVolume implements csi.ControllerServer.

@@ -302,8 +302,11 @@ func TestClone(t *testing.T) {
 		requireFailure(t, err, codes.InvalidArgument, "kmsKeyId")
 
 		r.sim.Inject(ec2sim.Rule{Action: "CopyVolumes", LoseReply: true, Times: 1})
-		reply, err := clone("copy", nil, zoneA, zoneB)
-		require.NoError(t, err)
+		r.options.Cluster = zoneList{zoneA, zoneB}
+		r.restart()
+		reply, err := clone("copy", nil, zoneA)
+		require.NoError(t, err, "the scheduler chose another zone, but the pod can follow")
+		assert.Equal(t, zoneB, zoneOf(reply.GetVolume()))
 		got := r.truth(reply.GetVolume().GetVolumeId())
 		assert.Equal(t, []any{source, zoneB, "gp3", 4}, []any{got.SourceVolumeID, got.Zone, got.Type, got.SizeGiB})
 		assert.Len(t, r.sim.Volumes(), 2)

@@ -147,6 +147,21 @@ func TestAnOldReadDoesNotBackOutAFinishedAttach(t *testing.T) {
 	})
 }
 
+func TestAnAttachThatEC2DropsIsExplained(t *testing.T) {
+	inRegion(t, func(t *testing.T, r *region) {
+		node, id := r.instance(ec2sim.Instance{}), r.volume(ec2sim.Volume{Encrypted: true})
+		r.sim.Configure(func(c *ec2sim.Config) {
+			c.OnCall = func(call ec2sim.Call) {
+				if call.Action == "AttachVolume" {
+					assert.NoError(t, r.sim.Detach(id, node))
+				}
+			}
+		})
+		_, err := r.publish(r.ctx(), id, node)
+		requireFailure(t, err, codes.FailedPrecondition, "did not last", "kms:CreateGrant")
+	})
+}
+
 func TestAFullInstance(t *testing.T) {
 	inRegion(t, func(t *testing.T, r *region) {
 		node := r.instance(ec2sim.Instance{Type: "m5.large"})
@@ -238,7 +253,10 @@ func TestUnpublishOfWhatIsGone(t *testing.T) {
 		require.NoError(t, r.unpublish(r.ctx(), "vol-0123456789abcdef0", other))
 
 		require.NoError(t, r.sim.UpdateInstance(other, func(i *ec2sim.Instance) { i.Unlisted = true }))
-		require.Error(t, r.unpublish(r.within(time.Minute), id, other), "EC2 does not know the instance, but it holds the volume")
+		before := r.sim.Count("DetachVolume")
+		// EC2 does not know the instance, but it holds the volume.
+		requireFailure(t, r.unpublish(r.within(6*time.Minute), id, other), codes.DeadlineExceeded, "InvalidInstanceID.NotFound", "request ID")
+		assert.Less(t, r.sim.Count("DetachVolume")-before, 15)
 	})
 }
 
@@ -286,6 +304,9 @@ func TestNodeLocalVolumes(t *testing.T) {
 
 		r.options.NodeLocalVolumes = true
 		r.restart()
+		capabilities, err := r.ControllerGetCapabilities(r.ctx(), nil)
+		require.NoError(t, err)
+		assert.NotContains(t, capabilities.String(), "PUBLISHED_NODES")
 		shared := filesystemAccess("ext4")
 		shared.AccessMode = sharedBlockAccess().GetAccessMode()
 		reply, err := r.ControllerPublishVolume(r.ctx(), &csi.ControllerPublishVolumeRequest{

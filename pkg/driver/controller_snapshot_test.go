@@ -72,7 +72,14 @@ func TestOneNameIsOneSnapshot(t *testing.T) {
 		second, err := r.snapshot("forgotten", source, nil)
 		require.NoError(t, err)
 		assert.Equal(t, first.GetSnapshotId(), second.GetSnapshotId())
-		assert.Len(t, r.sim.Snapshots(), 2)
+
+		third, err := r.snapshot("slow to show", source, nil)
+		require.NoError(t, err)
+		r.lag(2 * time.Minute)
+		time.Sleep(time.Minute)
+		_, err = r.snapshot("slow to show", source, nil)
+		requireFailure(t, err, codes.Aborted, third.GetSnapshotId())
+		assert.Len(t, r.sim.Snapshots(), 3)
 	})
 }
 
@@ -122,6 +129,28 @@ func TestARetryFinishesLockAndFastRestore(t *testing.T) {
 		assert.Zero(t, r.sim.Count("DeleteSnapshot"))
 		_, err = r.DeleteSnapshot(r.ctx(), &csi.DeleteSnapshotRequest{SnapshotId: got.ID})
 		requireFailure(t, err, codes.FailedPrecondition, "SnapshotLocked")
+	})
+}
+
+func TestASnapshotThatCannotBeFinishedCanBeDeleted(t *testing.T) {
+	inRegion(t, func(t *testing.T, r *region) {
+		source := r.volume(ec2sim.Volume{})
+		_, err := r.snapshot("late", source, map[string]string{"lockMode": "governance", "lockExpirationDate": "1999-01-01T00:00:00Z"})
+		requireFailure(t, err, codes.InvalidArgument, "lockExpirationDate")
+
+		r.sim.Inject(ec2sim.Rule{Action: "LockSnapshot", Code: "UnauthorizedOperation"})
+		parameters := map[string]string{"lockMode": "governance", "lockDuration": "1"}
+		for range 2 {
+			_, err = r.snapshot("snap-a", source, parameters)
+			requireFailure(t, err, codes.Aborted, "ec2:LockSnapshot")
+			time.Sleep(time.Minute)
+		}
+		snapshot, err := r.snapshot("snap-a", source, parameters)
+		require.NoError(t, err, "the caller learns the ID")
+		assert.False(t, snapshot.GetReadyToUse(), "it is not locked")
+		_, err = r.snapshot("snap-a", source, parameters)
+		requireFailure(t, err, codes.PermissionDenied, snapshot.GetSnapshotId())
+		assert.Len(t, r.sim.Snapshots(), 1)
 	})
 }
 

@@ -110,13 +110,20 @@ func (c *Controller) fallbackZones(ctx context.Context) ([]string, error) {
 	return []string{first.Name}, nil
 }
 
-// checkReachable refuses a clone whose source lies outside the requisite topology.
-func checkReachable(source cloud.Volume, wanted *csi.TopologyRequirement) error {
+// checkReachable refuses a clone that would land where its pod cannot go.
+func (c *Controller) checkReachable(ctx context.Context, source cloud.Volume, wanted *csi.TopologyRequirement) error {
 	allowed := placements(wanted.GetRequisite())
 	if len(allowed) == 0 || slices.ContainsFunc(allowed, func(p cloud.Placement) bool {
 		return (p.Zone == source.Zone || p.ZoneID != "" && p.ZoneID == source.ZoneID) && p.OutpostARN == source.OutpostARN
 	}) {
 		return nil
+	}
+	// With --strict-topology, the one requisite zone is only the scheduler's guess. It ignores
+	// where the source is and may guess the same for ever, but it follows a volume that exists.
+	if len(allowed) == 1 && source.OutpostARN == "" && c.opts.Cluster != nil {
+		if zones, err := c.opts.Cluster.SchedulableZones(ctx); err == nil && slices.Contains(zones, source.Zone) {
+			return nil
+		}
 	}
 	return fmt.Errorf("%w: a clone stays in the zone of its source, and %s is in %s; run the pod there, or restore a snapshot instead",
 		errElsewhere, source.ID, source.Zone)
