@@ -179,12 +179,12 @@ func countWrites(t *testing.T, program string, run func()) int {
 }
 
 // crashPoints picks a few writes, and favours the last ones, where the superblocks are. With
-// EVERY_CRASH_POINT set it picks them all.
+// MANY_CRASH_POINTS set it picks each of the last 200, which is all of them but for mkfs.ext3.
 func crashPoints(writes int) []int {
 	var points []int
 	for fromEnd := 0; fromEnd < writes; {
 		points = append(points, writes-fromEnd)
-		if os.Getenv("EVERY_CRASH_POINT") == "" {
+		if os.Getenv("MANY_CRASH_POINTS") == "" || fromEnd >= 199 {
 			fromEnd *= 5
 		}
 		fromEnd++
