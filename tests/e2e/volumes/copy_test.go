@@ -64,7 +64,9 @@ func TestCloneHasItsSourcesDataAndALifeOfItsOwn(t *testing.T) {
 	sums := ns.Write(source)
 
 	claim := ns.Claim("clone", from(corev1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: "source"}))
-	clone := run(ns, "clone", []string{claim}, cluster.OnNodes("node-3"))
+	// The scheduler first picks a node in the other zone, and the pod has to follow its clone.
+	clone := run(ns, "clone", []string{claim}, cluster.PreferNode("node-2"))
+	assert.Equal(t, "node-3", clone.Spec.NodeName)
 	ns.Verify(clone, cluster.Checksums{"clone": sums["source"]})
 	assert.Equal(t, ns.VolumeID("source"), volume(t, ns.VolumeID(claim)).SourceVolumeID)
 

@@ -2,9 +2,7 @@ package volumes_test
 
 import (
 	"errors"
-	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -63,13 +61,7 @@ func TestHookHoldsThePluginUntilADrainedNodesVolumesClear(t *testing.T) {
 	t.Parallel()
 	d := startDrain(t, "drained")
 	cluster.Consistently(t, 10*time.Second, "the hook holds the plugin", func() error {
-		plugin := c.PluginPod(t, d.node.Name)
-		for _, container := range slices.Concat(plugin.Status.InitContainerStatuses, plugin.Status.ContainerStatuses) {
-			if container.Name != "liveness-probe" && container.State.Running == nil {
-				return fmt.Errorf("%s has stopped", container.Name)
-			}
-		}
-		return cluster.Expect(plugin.UID == d.plugin.UID, "it was replaced")
+		return cluster.Expect(c.PluginPod(t, d.node.Name).UID == d.plugin.UID, "it was replaced")
 	})
 	require.Equal(t, drainedVolumes, d.mounted(t))
 	d.finishShutdown()

@@ -14,7 +14,7 @@ func requireUndisturbed(t *testing.T, ns *cluster.Namespace, rollout func()) {
 	t.Helper()
 	claims := []string{ns.Claim("data")}
 	writer := run(ns, "writer", claims, cluster.Writer, cluster.OnNodes("node-2"))
-	sums, plugin, before := ns.Write(writer), c.PluginPod(t, "node-2"), c.Attachments(t, "node-2")
+	sums, plugin := ns.Write(writer), c.PluginPod(t, "node-2")
 
 	rollout()
 	require.NotEqual(t, plugin.UID, c.PluginPod(t, "node-2").UID)
@@ -24,7 +24,10 @@ func requireUndisturbed(t *testing.T, ns *cluster.Namespace, rollout func()) {
 		return cluster.Expect(ns.Journal(writer).Synced > during.Synced, "it stands at record %d", during.Synced)
 	})
 	assert.Zero(t, ns.Running("writer").Status.ContainerStatuses[0].RestartCount)
-	assert.Subset(t, before, c.Attachments(t, "node-2"), "an attachment was changed")
+	id := ns.VolumeID(claims[0])
+	for _, call := range c.Sim.Calls() {
+		assert.False(t, call.Action == "DetachVolume" && call.Params.Get("VolumeId") == id, "the writer's volume was detached")
+	}
 
 	// The new plugin has to undo what the old one mounted.
 	journal := ns.Journal(writer)
