@@ -13,7 +13,7 @@ import (
 	"github.com/ebs-plugin/ebs-plugin/pkg/ops/session"
 )
 
-const needsCredentials = "needs AWS credentials for the cluster's account"
+const needsEC2 = "needs AWS credentials for the cluster's account"
 
 func (e *exam) checkCredentials(ctx context.Context) ([]Check, error) {
 	client, err := e.UncheckedEC2(ctx, e.nodes)
@@ -39,7 +39,7 @@ func (e *exam) checkCredentials(ctx context.Context) ([]Check, error) {
 
 func (e *exam) checkPermissions(ctx context.Context) ([]Check, error) {
 	if e.ec2 == nil {
-		return []Check{skip(needsCredentials)}, nil
+		return []Check{skip(needsEC2)}, nil
 	}
 	var checks []Check
 	var allowed []string

@@ -15,7 +15,7 @@ import (
 
 func (e *exam) checkLimits(ctx context.Context) ([]Check, error) {
 	if e.ec2 == nil {
-		return []Check{skip(needsCredentials)}, nil
+		return []Check{skip(needsEC2)}, nil
 	}
 	if len(e.limits) == 0 {
 		return []Check{skip("no node is known to have the driver")}, nil
