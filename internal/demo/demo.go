@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
@@ -187,7 +188,13 @@ func (d *demo) detach(ctx context.Context, n *node) (string, error) {
 }
 
 func (d *demo) delete(ctx context.Context) (string, error) {
-	_, err := d.controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: d.volumeID})
+	if _, err := d.controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: d.volumeID}); err != nil {
+		return "", err
+	}
+	// EC2 answers first and deletes afterwards.
+	err := wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, func(context.Context) (bool, error) {
+		return len(d.sim.Volumes()) == 0, nil
+	})
 	return fmt.Sprintf("EC2 has %d volumes left", len(d.sim.Volumes())), err
 }
 

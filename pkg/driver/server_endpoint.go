@@ -40,7 +40,7 @@ func ParseEndpoint(text string) (Endpoint, error) {
 		}
 		return Endpoint{"tcp", rest}, nil
 	}
-	return Endpoint{}, fmt.Errorf("%q must start with unix: or tcp:", text)
+	return Endpoint{}, fmt.Errorf("%q must be unix:///path or tcp://host:port", text)
 }
 
 // Listen opens the endpoint, replacing a socket left by an earlier process.

@@ -108,7 +108,7 @@ type link struct {
 }
 
 func (l *link) RoundTrip(req *http.Request) (*http.Response, error) {
-	ctx, hangUp := context.WithCancel(req.Context())
+	ctx, hangUp := context.WithCancel(req.Context()) //nolint:gosec // a watch outlives this call; setDown ends it
 	l.mu.Lock()
 	l.requests = append(l.requests, req.Method+" "+req.URL.RequestURI())
 	l.hangUps = append(l.hangUps, hangUp)

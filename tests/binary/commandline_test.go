@@ -27,7 +27,7 @@ func TestABadCommandLineSaysWhy(t *testing.T) {
 		"controller node":               `unknown command "node"`,
 		"node --no-such-flag":           "unknown flag: --no-such-flag; see 'ebs-plugin node --help'",
 		"node --v=loud":                 `invalid argument "loud"`,
-		"node --endpoint=/csi/csi.sock": "must start with unix: or tcp:",
+		"node --endpoint=/csi/csi.sock": "must be unix:///path or tcp://host:port",
 		"node --endpoint=unix:///no/such/folder/csi.sock":                             "no such file or directory",
 		"node --logging-format=xml":                                                   "Unsupported log format",
 		"node --metadata-sources=imds,guess":                                          "guess",
