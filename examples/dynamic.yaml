@@ -20,7 +20,7 @@ spec:
   containers:
     - name: app
       image: busybox:1.37
-      command: [sh, -c, "date >> /data/log && sync && sleep 86400"]
+      command: [sh, -c, "date >> /data/log && sync /data/log /data && sleep 86400"]
       volumeMounts:
         - {name: data, mountPath: /data}
   volumes:
