@@ -25,32 +25,35 @@ func isNeighbours(call ec2sim.Call) bool { return strings.Contains(call.UserAgen
 func startNeighbour(ctx context.Context, sim *ec2sim.Sim, seed uint64) (stop func() []figure) {
 	arrivals, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	var calls, failed atomic.Int64
-	for n, load := range neighbourLoads(ctx, sim) {
+	loads := neighbourLoads(ctx, sim)
+	calls, failed := make([]atomic.Int64, len(loads)), make([]atomic.Int64, len(loads))
+	for n, load := range loads {
 		running.Go(func() {
 			chance := rand.New(rand.NewPCG(seed, uint64(n)))
 			for sleep(arrivals, time.Duration(chance.ExpFloat64()/load.perSecond*float64(time.Second))) == nil {
-				calls.Add(1)
+				calls[n].Add(1)
 				running.Go(func() {
 					if !wasAdmitted(load.call()) {
-						failed.Add(1)
+						failed[n].Add(1)
 					}
 				})
 			}
 		})
 	}
-	return func() []figure {
+	return func() (figures []figure) {
 		cancel()
 		running.Wait()
-		return []figure{
-			{"Neighbour's calls that failed, retries included", 100 * float64(failed.Load()) / float64(calls.Load()), "%"},
-			{"Neighbour's attaches throttled, of all attempts", throttledPercent(sim, "AttachVolume"), "%"},
-			{"Neighbour's reads throttled, of all attempts", throttledPercent(sim, "DescribeVolumes"), "%"},
+		for n, load := range loads {
+			figures = append(figures,
+				figure{"Neighbour's " + load.action + ", attempts throttled", throttledPercent(sim, load.action), "%"},
+				figure{"Neighbour's " + load.action + ", calls given up", 100 * float64(failed[n].Load()) / float64(calls[n].Load()), "%"})
 		}
+		return figures
 	}
 }
 
 type load struct {
+	action    string
 	perSecond float64
 	call      func() error
 }
@@ -62,17 +65,17 @@ func neighbourLoads(ctx context.Context, sim *ec2sim.Sim) []load {
 	})
 	dryRun := aws.Bool(true)
 	return []load{
-		{2.5, func() error {
+		{"CreateVolume", 2.5, func() error {
 			_, err := client.CreateVolume(ctx, &ec2.CreateVolumeInput{DryRun: dryRun, AvailabilityZone: &sim.Zones()[0].Name, Size: aws.Int32(1)})
 			return err
 		}},
-		{2.5, func() error {
+		{"AttachVolume", 2.5, func() error {
 			_, err := client.AttachVolume(ctx, &ec2.AttachVolumeInput{
 				DryRun: dryRun, VolumeId: aws.String("vol-00000000"), InstanceId: aws.String("i-00000000"), Device: aws.String("/dev/xvdf"),
 			})
 			return err
 		}},
-		{10, func() error {
+		{"DescribeVolumes", 10, func() error {
 			_, err := client.DescribeVolumes(ctx, &ec2.DescribeVolumesInput{DryRun: dryRun, MaxResults: aws.Int32(5)})
 			return err
 		}},
