@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	ms          = time.Millisecond
-	maxLateness = 3 * time.Second
+	ms           = time.Millisecond
+	maxStaleness = 3 * time.Second
+	maxLateness  = 3 * time.Second
 )
 
 // history is everything that is decided before a run. Zero values are the tame ones, for shrinking.
@@ -124,7 +125,7 @@ func drawTiming(t *rapid.T) ec2sim.Timing {
 	return ec2sim.Timing{
 		Mutation: oneOf(t, "mutation", 240*ms, time.Second), Read: oneOf(t, "read", 700*ms, 400*ms, 1500*ms, 80*ms),
 		ReadLag: oneOf(t, "lag", 0, 100*ms, 2*time.Second), InstanceViewLag: oneOf(t, "instance lag", 0, time.Second),
-		Create: pace, Attach: pace, Detach: oneOf(t, "detach", 2*pace, pace/4), Delete: pace, Modify: pace, Optimize: 5 * pace,
+		Create: pace, Attach: pace, Detach: oneOf(t, "detach", 2*pace, pace/4), Delete: pace, Modify: 2 * pace, Optimize: 5 * pace,
 		Snapshot: pace, Initialize: pace, Terminate: 10 * time.Second, Sigma: 0.5,
 	}
 }
@@ -134,12 +135,15 @@ func drawFaults(t *rapid.T) ec2sim.Faults {
 	return ec2sim.Faults{
 		ServerError: rate("5xx") / 2, Throttle: rate("throttle") / 2, LostReply: rate("lost reply"), EmptyPage: rate("empty page"),
 		LateRequest: rate("late request"), LateBy: maxLateness,
-		StaleRead: 2 * rate("stale read"), StaleBy: 3 * time.Second,
+		StaleRead: 2 * rate("stale read"), StaleBy: maxStaleness,
 		StuckAttach: oneOf(t, "stuck attach", 0, 0, 0, 0.3),
 	}
 }
 
 func drawStreak(t *rapid.T) ec2sim.Rule {
+	if sometimes(t, "one view lags") {
+		return ec2sim.Rule{Action: oneOf(t, "view", "DescribeVolumesModifications", "DescribeVolumes", "DescribeSnapshots"), StaleBy: maxStaleness}
+	}
 	rule := oneOf(t, "fault", ec2sim.Rule{HangUp: true, Delay: maxLateness}, ec2sim.Rule{LoseReply: true}, ec2sim.Rule{DelayReply: 25 * time.Second})
 	rule.Action = oneOf(t, "action", "AttachVolume", "CreateVolume", "DetachVolume", "CreateSnapshot", "ModifyVolume", "CopyVolumes", "DeleteVolume")
 	rule.Times = oneOf(t, "times", 4, 1, 8)
