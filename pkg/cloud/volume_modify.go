@@ -27,9 +27,10 @@ func (c *Client) ModifyVolume(ctx context.Context, id string, change Change) (Vo
 	return Volume{}, fmt.Errorf("modify volume %s: %w", id, err)
 }
 
-// modify decides from reads, so it first waits until they cover this client's last change.
+// modify decides from reads, so it first waits until they cover the last change: this
+// client's, or one that the process before it made.
 func (c *Client) modify(ctx context.Context, id string, change Change, changed *time.Time) (Volume, error) {
-	if err := settle(ctx, *changed); err != nil {
+	if err := settle(ctx, latest(*changed, c.started)); err != nil {
 		return Volume{}, err
 	}
 	volume, err := c.Volume(ctx, id)
