@@ -39,7 +39,7 @@ func TestKeysAndBooleansIgnoreCaseAndSpaces(t *testing.T) {
 
 func TestBadClassesNameTheKey(t *testing.T) {
 	for class, message := range map[string]string{
-		"encryptd=true":                  `unknown key "encripted"; did you mean "encrypted"?`,
+		"encryptd=true":                   `unknown key "encryptd"; did you mean "encrypted"?`,
 		"tagSpecificaton_1=a=b":           `did you mean "tagSpecification_1"?`,
 		"colour=red":                      "the keys are type, ",
 		"encrypted=yes":                   `encrypted must be "true" or "false", not "yes"`,
