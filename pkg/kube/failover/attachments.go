@@ -24,7 +24,7 @@ func (p *pass) deleteLeftovers(ctx context.Context) error {
 		return err
 	}
 	free := slices.DeleteFunc(dead, func(a *attachment) bool {
-		return p.refuseIfHeld(ctx, found[p.volumes[a].id], p.volumes[a].owners())
+		return p.refuseIfHeld(ctx, found[p.volumes[a.uid].id], p.volumes[a.uid].owners())
 	})
 	return p.deleteEach(ctx, free, cause)
 }
@@ -35,7 +35,7 @@ func (p *pass) deleteEach(ctx context.Context, attachments []*attachment, cause 
 	const object = "this volume's attachment to it, so that the volume can be attached again within a minute"
 	var errs []error
 	for _, a := range attachments {
-		err := p.journal.act(ctx, deleteAttachment, p.entry(p.volumes[a].owners(), cause), object, func() error {
+		err := p.journal.act(ctx, deleteAttachment, p.entry(p.volumes[a.uid].owners(), cause), object, func() error {
 			return p.kube.StorageV1().VolumeAttachments().Delete(ctx, a.name, metav1.DeleteOptions{
 				Preconditions: &metav1.Preconditions{UID: &a.uid, ResourceVersion: &a.version},
 			})

@@ -3,8 +3,8 @@
 // never on a timer.
 //
 // A view of the cluster yields suspects, the registry asks EC2 about them, decide picks a plan, and
-// a pass carries it out. Passes keep no state: each reads what is left to do from the API server,
-// so any replica can finish what another began.
+// a pass carries it out. Each pass reads what is left to do from the API server, so any replica can
+// finish what another began.
 package failover
 
 import (
@@ -15,7 +15,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
@@ -67,12 +67,8 @@ func Run(ctx context.Context, client kubernetes.Interface, ec2 *cloud.Client, re
 	wg.Go(func() { c.view.run(ctx, client) })
 
 	// A replica that cannot see the cluster must not keep one that can from leading.
-	for !c.view.synced() {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(reviewInterval):
-		}
+	for !c.view.synced() && ctx.Err() == nil {
+		sleep(ctx, reviewInterval)
 	}
 	return kube.RunAsLeader(ctx, client, kube.Lease{Name: LeaseName, Duration: leaseDuration}, c.lead)
 }
@@ -89,9 +85,24 @@ func (c *controller) lead(ctx context.Context) error {
 	t := &term{controller: c, registry: newRegistry(c.cloud, c.opts.UnknownGrace), cases: map[string]*caseFile{}}
 	t.acting.SetLimit(actingWorkers)
 	t.explaining.SetLimit(explainingWorkers)
-	wait.UntilWithContext(ctx, t.review, reviewInterval)
+	for ctx.Err() == nil {
+		t.review(ctx)
+		sleep(ctx, reviewPause(c.view.attachments.count()))
+	}
 	t.registry.wait()
 	return errors.Join(t.acting.Wait(), t.explaining.Wait())
+}
+
+// reviewPause grows to a second in a very large cluster, because a review visits every attachment.
+func reviewPause(attachments int) time.Duration {
+	return reviewInterval * time.Duration(min(1+attachments/10_000, 4))
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
 }
 
 // term is one spell as the leader.
@@ -109,6 +120,7 @@ type caseFile struct {
 	due      time.Time
 	pause    time.Duration
 	failures kube.FailureLog
+	volumes  map[types.UID]volume
 }
 
 // review never waits for EC2 or the API server, so one slow node cannot hold up another.
@@ -125,10 +137,11 @@ func (t *term) review(ctx context.Context) {
 	}
 	for name, s := range suspects {
 		if t.cases[name] == nil {
-			t.cases[name] = &caseFile{}
+			t.cases[name] = &caseFile{volumes: map[types.UID]volume{}}
 		}
 		file := t.cases[name]
-		if file.TryLock() && !t.start(ctx, file, &pass{controller: t.controller, suspect: s, verdict: decide(s, known), fates: known}) {
+		p := &pass{controller: t.controller, suspect: s, verdict: decide(s, known), fates: known, volumes: file.volumes}
+		if file.TryLock() && !t.start(ctx, file, p) {
 			file.Unlock()
 		}
 	}

@@ -76,6 +76,12 @@ func (m *mirror[Object, Record]) synced() bool {
 	return m.records != nil
 }
 
+func (m *mirror[Object, Record]) count() int {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return len(m.records)
+}
+
 func (m *mirror[Object, Record]) get(name string) *Record {
 	m.mu.RLock()
 	defer m.mu.RUnlock()

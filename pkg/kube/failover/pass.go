@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
 )
@@ -21,7 +22,7 @@ type pass struct {
 	verdict
 	fates fates
 
-	volumes map[*attachment]volume
+	volumes map[types.UID]volume // by attachment, and shared with earlier passes to save reads
 	holders []*corev1.Pod
 }
 
@@ -66,13 +67,15 @@ func (p *pass) run(ctx context.Context) error {
 }
 
 func (p *pass) readVolumes(ctx context.Context) error {
-	p.volumes = make(map[*attachment]volume, len(p.attachments))
 	for _, a := range p.attachments {
+		if _, known := p.volumes[a.uid]; known {
+			continue
+		}
 		v, err := p.volumeOf(ctx, a)
 		if err != nil {
 			return err
 		}
-		p.volumes[a] = v
+		p.volumes[a.uid] = v
 	}
 	return nil
 }
@@ -143,7 +146,7 @@ func (p *pass) confirmDetached(ctx context.Context) error {
 func (p *pass) describe(ctx context.Context, attachments []*attachment, on []corev1.ObjectReference) (map[string]cloud.Volume, error) {
 	var ids []string
 	for _, a := range attachments {
-		ids = append(ids, p.volumes[a].id)
+		ids = append(ids, p.volumes[a.uid].id)
 	}
 	found, err := askVolumes(ctx, p.cloud, ids)
 	if err != nil {
@@ -215,7 +218,7 @@ func (p *pass) entry(on []corev1.ObjectReference, text string) entry {
 func (p *pass) claims(attachments []*attachment) []corev1.ObjectReference {
 	on := make([]corev1.ObjectReference, len(attachments))
 	for i, a := range attachments {
-		on[i] = p.volumes[a].owner
+		on[i] = p.volumes[a.uid].owner
 	}
 	return on
 }

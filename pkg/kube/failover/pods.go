@@ -63,8 +63,8 @@ func (p *pass) usesOurVolume(ctx context.Context, pod *corev1.Pod) (bool, error)
 			claims = append(claims, pod.Name+"-"+v.Name)
 		}
 	}
-	for _, v := range p.volumes {
-		if v.owner.Kind == claimKind && v.owner.Namespace == pod.Namespace && slices.Contains(claims, v.owner.Name) {
+	for _, owner := range p.claims(p.attachments) {
+		if owner.Kind == claimKind && owner.Namespace == pod.Namespace && slices.Contains(claims, owner.Name) {
 			return true, nil
 		}
 	}
