@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	ms           = time.Millisecond
-	maxStaleness = 3 * time.Second
-	maxLateness  = 3 * time.Second
+	ms = time.Millisecond
+	// slack is shared between stale reads and late requests.
+	slack = 6 * time.Second
 )
 
 // history is everything that is decided before a run. Zero values are the tame ones, for shrinking.
@@ -104,22 +104,23 @@ func oneOf[T any](t *rapid.T, label string, values ...T) T {
 func sometimes(t *rapid.T, label string) bool { return oneOf(t, label, false, false, false, true) }
 
 func drawHistory(t *rapid.T) history {
+	late := oneOf(t, "lateness", slack/2, slack, 0)
 	return history{
 		Seed:       rapid.Uint64().Draw(t, "seed"),
 		Timing:     drawTiming(t),
 		Quirks:     drawQuirks(t),
-		Faults:     drawFaults(t),
+		Faults:     drawFaults(t, late),
 		Policy:     rapid.IntRange(0, 2).Draw(t, "policy"),
 		Crowded:    sometimes(t, "crowded") && sometimes(t, "very"),
 		Calm:       oneOf(t, "calm", 30*time.Second, time.Minute, 3*time.Minute),
 		Claims:     rapid.SliceOfN(rapid.Custom(drawClaim), 1, maxClaims).Draw(t, "claims"),
 		Incidents:  rapid.SliceOfN(rapid.Custom(drawIncident), 0, 3).Draw(t, "incidents"),
-		Streaks:    rapid.SliceOfN(rapid.Custom(drawStreak), 0, 3).Draw(t, "streaks"),
+		Streaks:    rapid.SliceOfN(rapid.Custom(func(t *rapid.T) ec2sim.Rule { return drawStreak(t, late) }), 0, 3).Draw(t, "streaks"),
 		KillsAfter: rapid.SliceOfN(rapid.IntRange(1, 15), 0, 3).Draw(t, "kills"),
 	}
 }
 
-// The lags here and in drawFaults add up to less than the 10 s that the driver assumes as their bound.
+// The lags here and the slack add up to less than the 10 s that the driver assumes as their bound.
 func drawTiming(t *rapid.T) ec2sim.Timing {
 	pace := oneOf(t, "pace", 1500*ms, 200*ms, 4*time.Second)
 	return ec2sim.Timing{
@@ -130,21 +131,21 @@ func drawTiming(t *rapid.T) ec2sim.Timing {
 	}
 }
 
-func drawFaults(t *rapid.T) ec2sim.Faults {
+func drawFaults(t *rapid.T, late time.Duration) ec2sim.Faults {
 	rate := func(label string) float64 { return oneOf(t, label, 0, 0.1, 0.3) }
 	return ec2sim.Faults{
 		ServerError: rate("5xx") / 2, Throttle: rate("throttle") / 2, LostReply: rate("lost reply"), EmptyPage: rate("empty page"),
-		LateRequest: rate("late request"), LateBy: maxLateness,
-		StaleRead: 2 * rate("stale read"), StaleBy: maxStaleness,
+		LateRequest: rate("late request"), LateBy: late,
+		StaleRead: 2 * rate("stale read"), StaleBy: slack - late,
 		StuckAttach: oneOf(t, "stuck attach", 0, 0, 0, 0.3),
 	}
 }
 
-func drawStreak(t *rapid.T) ec2sim.Rule {
+func drawStreak(t *rapid.T, late time.Duration) ec2sim.Rule {
 	if sometimes(t, "one view lags") {
-		return ec2sim.Rule{Action: oneOf(t, "view", "DescribeVolumesModifications", "DescribeVolumes", "DescribeSnapshots"), StaleBy: maxStaleness}
+		return ec2sim.Rule{Action: oneOf(t, "view", "DescribeVolumesModifications", "DescribeVolumes", "DescribeSnapshots"), StaleBy: slack - late}
 	}
-	rule := oneOf(t, "fault", ec2sim.Rule{HangUp: true, Delay: maxLateness}, ec2sim.Rule{LoseReply: true}, ec2sim.Rule{DelayReply: 25 * time.Second})
+	rule := oneOf(t, "fault", ec2sim.Rule{HangUp: true, Delay: late}, ec2sim.Rule{LoseReply: true}, ec2sim.Rule{DelayReply: 25 * time.Second})
 	rule.Action = oneOf(t, "action", "AttachVolume", "CreateVolume", "DetachVolume", "CreateSnapshot", "ModifyVolume", "CopyVolumes", "DeleteVolume")
 	rule.Times = oneOf(t, "times", 4, 1, 8)
 	return rule
