@@ -231,6 +231,7 @@ func changesUnderAPass(t *testing.T, w *world) {
 	assertSpared := func(old *workload, heir *machine) {
 		w.awaitEvent(old.t, old.disk.claim, failover.ReasonAttachmentDeleted, "had the name")
 		assert.False(old.t, heir.node().Spec.Unschedulable)
+		assert.Empty(old.t, w.events(old.t, old.pod, failover.ReasonCordoned))
 		assert.Equal(old.t, "aws:///"+zone+"/"+heir.instance, heir.node().Spec.ProviderID)
 	}
 	dieAndVanish := func(l *workload) func() {
