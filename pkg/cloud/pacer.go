@@ -14,10 +14,13 @@ const (
 	// While EC2 has not throttled, each accepted call that had to queue adds quickClimb
 	// calls a second, which doubles the rate about three times a second.
 	quickClimb = 2
-	// For wariness after a throttle, the rate gains only gentleClimb of the default a second.
+	// For wariness after a throttle, the rate grows by only gentleClimb of itself a second.
 	wariness    = 30 * time.Second
 	gentleClimb = 0.04
 	yieldFactor = 0.75
+	// A throttle below the default rate means that others draw on the bucket. Pausing for
+	// courtesy lets it fill enough for their bursts.
+	courtesy = 3 * time.Second
 	// The rate stays between these multiples of the default.
 	lowestRate, highestRate = 0.05, 100
 )
@@ -104,7 +107,7 @@ func (p *pacer) accepted(t turn) {
 	case !wary:
 		p.setRate(max(current, p.defaultRate))
 	case t.queued:
-		p.setRate(current + gentleClimb*max(p.defaultRate, current)/max(current, 1))
+		p.setRate(current + gentleClimb)
 	}
 }
 
@@ -124,6 +127,9 @@ func (p *pacer) throttled(t turn) {
 	p.throttledAt = now
 	p.setRate(next)
 	p.bucket.ReserveN(now, int(math.Ceil(max(p.bucket.TokensAt(now), 0))))
+	if current < p.defaultRate {
+		p.bucket.ReserveN(now, int(next*courtesy.Seconds()))
+	}
 }
 
 func (p *pacer) setRate(perSecond float64) {

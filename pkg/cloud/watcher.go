@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// quickPoll keeps a busy driver under ten Describe calls a second.
+	// quickPoll is seven Describe calls a second, a third of what an account gets by default.
 	quickPoll = 140 * time.Millisecond
 	// slowPoll applies when everything watched has already taken longer than usualWait.
 	slowPoll  = time.Second
