@@ -31,6 +31,8 @@ type link struct {
 	receipt *Attachment
 	// attachAccepted and attachLost are when an attach was last accepted, and last went unanswered.
 	attachAccepted, attachLost time.Time
+	// detachLost is when a detach last went unanswered.
+	detachLost time.Time
 }
 
 // proves reports whether a read that shows the attachment postdates our last change to it.
@@ -68,6 +70,10 @@ func (c *Client) attach(ctx context.Context, p pair) (Attachment, error) {
 		return Attachment{}, err
 	}
 	defer release()
+	// The call that lost a detach may have ended before it could wait for that to land.
+	if err := settle(ctx, l.detachLost); err != nil {
+		return Attachment{}, err
+	}
 	a := &attacher{Client: c, pair: p, link: l}
 	for {
 		if err := a.request(ctx); err != nil {

@@ -38,7 +38,8 @@ func (c *Client) detach(ctx context.Context, p pair, l *link) error {
 			c.freeSlot(ctx, p)
 			c.metrics.detaches.finished(p)
 			c.recent.add(recentChange{id: p.volumeID, detachedFrom: p.instanceID})
-			return nil
+			// A detach that went unanswered may yet land, and must not meet the next attachment.
+			return settle(ctx, l.detachLost)
 		}
 	}
 }
@@ -48,7 +49,7 @@ func (c *Client) detach(ctx context.Context, p pair, l *link) error {
 func (c *Client) tryDetach(ctx context.Context, p pair, l *link, patience time.Duration) (bool, error) {
 	// An attach that went unanswered, or that an earlier process sent, may yet land.
 	lastLost := l.attachLost
-	if l.attachAccepted.IsZero() {
+	if !c.recent.isNew(p.volumeID) {
 		lastLost = latest(lastLost, c.started)
 	}
 	asked := time.Now()
@@ -90,6 +91,9 @@ func (c *Client) sendDetach(ctx context.Context, p pair, l *link) (*ec2.DetachVo
 	return onceKnown(ctx, c, p.volumeID, func() (*ec2.DetachVolumeOutput, error) {
 		return retrying(ctx, func() (*ec2.DetachVolumeOutput, error) {
 			out, err := mutate(ctx, c, "DetachVolume", c.ec2.DetachVolume, in)
+			if errors.Is(err, ErrUnavailable) {
+				l.detachLost = time.Now()
+			}
 			if !errors.Is(err, ErrDenied) {
 				l.touched, l.receipt = time.Now(), nil
 			}

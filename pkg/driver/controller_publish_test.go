@@ -384,3 +384,13 @@ func TestWaitersShareReadsAndAnIdleControllerMakesNone(t *testing.T) {
 		assert.Equal(t, total, r.sim.Count(""))
 	})
 }
+
+func TestThrottledReadsSlowDown(t *testing.T) {
+	inRegion(t, func(t *testing.T, r *region) {
+		r.sim.Configure(func(c *ec2sim.Config) { c.BucketScale = 0.1 }) // two reads a second
+		node, id := r.instance(ec2sim.Instance{}), r.volume(ec2sim.Volume{})
+		time.AfterFunc(19*time.Second, r.sim.Hold(ec2sim.Attach, id))
+		r.mustPublish(id, node)
+		assert.Less(t, r.sim.Count("DescribeVolumes"), 70, "unthrottled, it would be 135")
+	})
+}
