@@ -15,8 +15,8 @@ help: ## List the targets
 build: ## Build bin/ebs-plugin and bin/ebs-sim
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/...
 
-test: ## Run every test that needs no cluster; one that lacks root or a tool skips and says why
-	CGO_ENABLED=1 go test -race -timeout 20m $(PACKAGES)
+test: ## Run every test that needs no cluster; one that lacks root or a tool skips (TESTFLAGS=-v shows why)
+	CGO_ENABLED=1 go test -race -timeout 20m $(TESTFLAGS) $(PACKAGES)
 
 lint: ## Run go vet and golangci-lint, which also checks the import directions
 	go vet ./...
