@@ -3,6 +3,7 @@ package ops_test
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -158,8 +159,10 @@ func TestExplainStuckAttachingAndDetaching(t *testing.T) {
 	id := c.NewVolume(t, cluster.ZoneB)
 	release := c.Sim.Hold(ec2sim.Attach, id)
 	ns.Pod("app", []string{ns.StaticClaim("data", id, cluster.ZoneB)})
-	cluster.Eventually(t, "the attach to begin", func() error { return cluster.Expect(len(volume(t, id).Attachments) > 0, "it has not") })
-	assert.Contains(t, awaitVerdict(t, ns, "pod/app", "stuck-attaching", impatient).Verdict, "EC2 has not finished the attach")
+	cluster.Eventually(t, "reads, which lag, to show the attach", func() error {
+		verdict := awaitVerdict(t, ns, "pod/app", "stuck-attaching", impatient).Verdict
+		return cluster.Expect(strings.Contains(verdict, "EC2 has not finished the attach"), "the verdict is %q", verdict)
+	})
 	assert.Empty(t, decode[explain.Report](t, plugin(t, "explain", "pod/app", "-n", ns.Name, "--stuck-after=1h")).Findings)
 	release()
 
