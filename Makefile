@@ -1,6 +1,8 @@
 # Static binaries run in the image and on the test cluster. The race detector turns cgo back on.
 export CGO_ENABLED := 0
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
+# A shared cache replays findings under another checkout's paths, which the exclusions miss.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 # The suites under tests/e2e need the test cluster: `make e2e` runs them.
