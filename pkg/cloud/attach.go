@@ -75,6 +75,7 @@ func (c *Client) attach(ctx context.Context, p pair) (Attachment, error) {
 		return Attachment{}, err
 	}
 	a := &attacher{Client: c, pair: p, link: l}
+	var drops int
 	for {
 		if err := a.request(ctx); err != nil {
 			return Attachment{}, err
@@ -96,7 +97,7 @@ func (c *Client) attach(ctx context.Context, p pair) (Attachment, error) {
 				return Attachment{}, fmt.Errorf("back out the attachment that is stuck as %s: %w", own.Device, err)
 			}
 		case isDropped:
-			if a.drops++; a.drops == maxDrops {
+			if drops++; drops == maxDrops {
 				return Attachment{}, explainDrop(r.value)
 			}
 		case askAgain, keepWatching:
@@ -129,7 +130,6 @@ type attacher struct {
 	// attachingSince is the start of an unbroken run of reads that show attaching.
 	attachingSince time.Time
 	verdict        verdict
-	drops          int
 }
 
 // request sends AttachVolume without reading the volume first, for only the reply is
