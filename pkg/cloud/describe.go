@@ -3,7 +3,6 @@ package cloud
 import (
 	"errors"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -17,14 +16,6 @@ const (
 	// paged search walks the whole account.
 	unpaged int32 = 0
 )
-
-var resourceID = regexp.MustCompile(`^(vol|i|snap)-[0-9a-zA-Z]+$`)
-
-// wellFormed reports whether EC2 could have issued the ID. One that it could not names
-// nothing, and is never sent.
-func wellFormed(id, prefix string) bool {
-	return strings.HasPrefix(id, prefix) && len(id) <= 64 && resourceID.MatchString(id)
-}
 
 // exactly is a filter for the given values, with EC2's wildcards taken as text.
 func exactly(name string, values ...string) types.Filter {
@@ -73,8 +64,10 @@ func skippingMissing(ids []string, prefix string, describe func(ids []string) er
 	if !errors.Is(err, ErrNotFound) || !errors.As(err, &failure) {
 		return err
 	}
-	named := strings.FieldsFunc(failure.Message, func(r rune) bool { return strings.ContainsRune(` ,.'"[]`, r) })
-	rest := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return slices.Contains(named, id) })
+	named := strings.FieldsFunc(failure.Message, func(r rune) bool { return strings.ContainsRune(` ,'"[]`, r) })
+	rest := slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
+		return slices.Contains(named, id) || slices.Contains(named, id+".")
+	})
 	if len(rest) < len(ids) {
 		return skippingMissing(rest, prefix, describe)
 	}

@@ -25,6 +25,7 @@ func TestVolumeIDInEveryForm(t *testing.T) {
 		want   string
 	}{
 		"CSI":                {csi("ebs.csi.aws.com", "vol-0a"), "vol-0a"},
+		"CSI on Snow":        {csi("ebs.csi.aws.com", "s.vol-0a"), "s.vol-0a"},
 		"in-tree":            {inTree("vol-0a"), "vol-0a"},
 		"in-tree with zone":  {inTree("aws://us-east-1a/vol-0a"), "vol-0a"},
 		"in-tree empty zone": {inTree("aws:///vol-0a"), "vol-0a"},
@@ -61,7 +62,7 @@ func TestInstanceID(t *testing.T) {
 	for providerID, want := range map[string]string{
 		"aws:///us-east-1a/i-0123456789abcdef0": "i-0123456789abcdef0",
 		"aws:////i-0a":                          "i-0a",
-		"aws:///us-east-1a/s.i-0a":              "i-0a",
+		"aws:///us-east-1a/s.i-0a":              "s.i-0a",
 		"i-0a":                                  "i-0a",
 		"":                                      "",
 		"aws:///us-east-1a/abc/fargate-ip-10-0-0-1.ec2.internal": "",

@@ -2,24 +2,31 @@ package kube
 
 import (
 	"cmp"
-	"regexp"
+	"encoding/json"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/csi-translation-lib/plugins"
-)
 
-// The usual form is aws:///zone/i-…; some installers write s.i-… or the bare ID. A HyperPod ID
-// ends in "-i-…" and names an instance of another account, so it does not match.
-var providerInstanceID = regexp.MustCompile(`^(?:aws://.*/)?(?:s\.)?(i-[0-9a-z]+)$`)
+	"github.com/ebs-plugin/ebs-plugin/pkg/metadata"
+)
 
 // InstanceID returns the EC2 instance that a Node's provider ID names. It reports false for a
 // Node that has none yet, and for one that is no EC2 instance, such as a Fargate or hybrid node.
 func InstanceID(node *corev1.Node) (string, bool) {
-	match := providerInstanceID.FindStringSubmatch(node.Spec.ProviderID)
-	if match == nil {
+	if provider, _, named := strings.Cut(node.Spec.ProviderID, "://"); named && provider != "aws" {
 		return "", false
 	}
-	return match[1], true
+	id, err := metadata.InstanceIDFromProviderID(node.Spec.ProviderID)
+	return id, err == nil
+}
+
+// RegisteredID returns the instance that the node plugin reported, or "" until it has. It differs from
+// InstanceID once a new kubelet has taken over an old Node, whose provider ID cannot change.
+func RegisteredID(node *corev1.Node) string {
+	var byDriver map[string]string
+	_ = json.Unmarshal([]byte(node.Annotations["csi.volume.kubernetes.io/nodeid"]), &byDriver)
+	return byDriver[DriverName]
 }
 
 // Zone returns the availability zone in a Node's labels, or "" if they name none.

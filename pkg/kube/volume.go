@@ -1,11 +1,11 @@
 package kube
 
 import (
-	"strings"
-
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/csi-translation-lib/plugins"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
 )
 
 // DriverName is the name under which Kubernetes knows this driver and routes in-tree volumes to it.
@@ -42,6 +42,19 @@ func AttachmentVolumeID(va *storagev1.VolumeAttachment, getPV func(name string) 
 	return "", false
 }
 
+// ClaimNames returns the claims that a pod uses, with those of its ephemeral volumes.
+func ClaimNames(pod *corev1.Pod) []string {
+	var names []string
+	for _, volume := range pod.Spec.Volumes {
+		if volume.PersistentVolumeClaim != nil {
+			names = append(names, volume.PersistentVolumeClaim.ClaimName)
+		} else if volume.Ephemeral != nil {
+			names = append(names, pod.Name+"-"+volume.Name)
+		}
+	}
+	return names
+}
+
 func specVolumeID(spec *corev1.PersistentVolumeSpec) (string, bool) {
 	switch {
 	case spec.CSI != nil && spec.CSI.Driver == DriverName:
@@ -55,7 +68,7 @@ func specVolumeID(spec *corev1.PersistentVolumeSpec) (string, bool) {
 // parseVolumeID accepts vol-… and aws://zone/vol-….
 func parseVolumeID(handle string) (string, bool) {
 	id, err := plugins.KubernetesVolumeIDToEBSVolumeID(handle)
-	if err != nil || !strings.HasPrefix(id, "vol-") {
+	if err != nil || !cloud.IsVolumeID(id) {
 		return "", false
 	}
 	return id, true
