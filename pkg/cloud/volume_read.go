@@ -38,8 +38,20 @@ func (c *Client) Volumes(ctx context.Context, ids []string) (map[string]Volume, 
 // ListVolumes lists, in order of ID, the region's volumes that have all the tags. An empty
 // value stands for any. It allows for this client's recent changes.
 func (c *Client) ListVolumes(ctx context.Context, having Tags) ([]Volume, error) {
+	return c.listVolumes(ctx, having, volumeFrom)
+}
+
+// AllVolumes is ListVolumes for the whole region. It leaves out the tags, which are most of the memory.
+func (c *Client) AllVolumes(ctx context.Context) ([]Volume, error) {
+	return c.listVolumes(ctx, nil, func(v types.Volume) Volume {
+		v.Tags = nil
+		return volumeFrom(v)
+	})
+}
+
+func (c *Client) listVolumes(ctx context.Context, having Tags, convert func(types.Volume) Volume) ([]Volume, error) {
 	asked := time.Now()
-	volumes, err := c.filterVolumes(ctx, pageSize, tagFilters(having)...)
+	volumes, err := c.filterVolumes(ctx, pageSize, convert, tagFilters(having)...)
 	if err != nil {
 		return nil, err
 	}
@@ -71,11 +83,11 @@ func (c *Client) describeVolumes(ctx context.Context, ids []string) (map[string]
 	if len(ids) == 0 {
 		return map[string]Volume{}, nil
 	}
-	return c.filterVolumes(ctx, unpaged, exactly("volume-id", ids...))
+	return c.filterVolumes(ctx, unpaged, volumeFrom, exactly("volume-id", ids...))
 }
 
 func (c *Client) describeVolumesByName(ctx context.Context, names []string) (map[string][]Volume, error) {
-	volumes, err := c.filterVolumes(ctx, unpaged, exactly("tag:"+VolumeNameTag, names...))
+	volumes, err := c.filterVolumes(ctx, unpaged, volumeFrom, exactly("tag:"+VolumeNameTag, names...))
 	byName := map[string][]Volume{}
 	for _, v := range volumes {
 		byName[v.Tags[VolumeNameTag]] = append(byName[v.Tags[VolumeNameTag]], v)
@@ -83,7 +95,7 @@ func (c *Client) describeVolumesByName(ctx context.Context, names []string) (map
 	return byName, err
 }
 
-func (c *Client) filterVolumes(ctx context.Context, perPage int32, filters ...types.Filter) (map[string]Volume, error) {
+func (c *Client) filterVolumes(ctx context.Context, perPage int32, convert func(types.Volume) Volume, filters ...types.Filter) (map[string]Volume, error) {
 	volumes := map[string]Volume{}
 	err := eachPage(func(token *string) (*string, error) {
 		out, err := call(ctx, c, "DescribeVolumes", c.ec2.DescribeVolumes,
@@ -92,7 +104,7 @@ func (c *Client) filterVolumes(ctx context.Context, perPage int32, filters ...ty
 			return nil, err
 		}
 		for _, v := range out.Volumes {
-			volumes[aws.ToString(v.VolumeId)] = volumeFrom(v)
+			volumes[aws.ToString(v.VolumeId)] = convert(v)
 		}
 		return out.NextToken, nil
 	})

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -17,7 +18,7 @@ func (c *Controller) ListVolumes(ctx context.Context, req *csi.ListVolumesReques
 	ctx, cancel := beforeDeadline(ctx)
 	defer cancel()
 	volumes, next, err := page(req, func(v cloud.Volume) string { return v.ID }, func() ([]cloud.Volume, error) {
-		all, err := c.cloud.ListVolumes(ctx, nil)
+		all, err := c.cloud.AllVolumes(ctx)
 		return slices.DeleteFunc(all, func(v cloud.Volume) bool { return !v.Live() }), err
 	})
 	if err != nil {
@@ -65,6 +66,9 @@ func publishedNodes(volume cloud.Volume) []string {
 	return nodes
 }
 
+// maxPage keeps a reply within the 4 MiB that gRPC clients accept. The attacher asks for no limit.
+const maxPage = 10_000
+
 type pagedRequest interface {
 	GetMaxEntries() int32
 	GetStartingToken() string
@@ -86,7 +90,7 @@ func page[T any](req pagedRequest, id func(T) string, list func() ([]T, error)) 
 		return nil, "", err
 	}
 	items = slices.DeleteFunc(items, func(item T) bool { return id(item) <= after })
-	if size > 0 && len(items) > size {
+	if size = min(cmp.Or(size, maxPage), maxPage); len(items) > size {
 		return items[:size], tokenPrefix + id(items[size-1]), nil
 	}
 	return items, "", nil
