@@ -42,8 +42,11 @@ func (c *Controller) ControllerPublishVolume(ctx context.Context, req *csi.Contr
 
 // publishedAt names the instance too, for a later node of the same name can be handed this reply.
 func publishedAt(device, instanceID string) *csi.ControllerPublishVolumeResponse {
-	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{devicePathKey: device, instanceIDKey: instanceID}}
+	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{devicePathKey: devicePath(device), instanceIDKey: instanceID}}
 }
+
+// devicePath completes a name that was given to EC2 without its /dev/, which EC2 then repeats.
+func devicePath(name string) string { return "/dev/" + strings.TrimPrefix(name, "/dev/") }
 
 // publishNodeLocal names the volume that the instance already has at a device.
 func (c *Controller) publishNodeLocal(ctx context.Context, device, instanceID string) (*csi.ControllerPublishVolumeResponse, error) {
@@ -54,11 +57,11 @@ func (c *Controller) publishNodeLocal(ctx context.Context, device, instanceID st
 	if err != nil {
 		return nil, err
 	}
-	if device == instance.RootDevice {
+	if device == devicePath(instance.RootDevice) {
 		return nil, invalidf("%s is the root device of instance %s; name another in the volume handle", device, instanceID)
 	}
 	for _, a := range instance.Attachments {
-		if a.Device == device && a.State == cloud.Attached {
+		if devicePath(a.Device) == device && a.State == cloud.Attached {
 			reply := publishedAt(device, instanceID)
 			reply.PublishContext[volumeIDKey] = a.VolumeID
 			return reply, nil

@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
@@ -62,7 +63,12 @@ func (n *Node) NodeUnstageVolume(ctx context.Context, req *csi.NodeUnstageVolume
 		return nil, err
 	}
 	defer release()
-	if err := n.mounter.Unstage(ctx, req.GetVolumeId(), req.GetStagingTargetPath()); err != nil {
+	if strings.HasPrefix(req.GetVolumeId(), nodeLocalPrefix) {
+		err = n.mounter.UnstageKept(req.GetStagingTargetPath())
+	} else {
+		err = n.mounter.Unstage(ctx, req.GetVolumeId(), req.GetStagingTargetPath())
+	}
+	if err != nil {
 		return nil, fmt.Errorf("unstaging %s: %w", req.GetVolumeId(), err)
 	}
 	return &csi.NodeUnstageVolumeResponse{}, nil

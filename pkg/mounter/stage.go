@@ -35,7 +35,7 @@ func (m *Mounter) Stage(ctx context.Context, request *StageRequest) error {
 	if err != nil {
 		return err
 	}
-	staged, mounted, err := mountAt(request.Path)
+	staged, mounted, err := m.liveMountAt(ctx, request.Path)
 	if err != nil {
 		return err
 	}
@@ -82,11 +82,23 @@ func makeStagingDir(ctx context.Context, path string, held record) error {
 	return nil
 }
 
+// liveMountAt is mountAt, after removing a mount whose disk has gone. A kubelet that restarts between
+// unpublish and unstage forgets the staging mount, and lets the volume be detached under it.
+func (m *Mounter) liveMountAt(ctx context.Context, path string) (mount, bool, error) {
+	found, mounted, err := mountAt(path)
+	onDisk := mounted && found.Major != 0
+	if !onDisk || sizeAt(m.sys.deviceDir(found.number())) > 0 {
+		return found, mounted, err
+	}
+	klog.FromContext(ctx).Info("Warning: unmounting what is left of a disk that was detached while mounted", "device", found.Source)
+	return mount{}, false, unmountAll(path)
+}
+
 // checkStaged accepts a mount that an earlier call, or another driver, made for the same request.
 func checkStaged(staged mount, dev device, fsType string, options mountOptions) error {
 	switch {
 	case staged.number() != dev.number:
-		return fmt.Errorf("%w: %s is a mount of %s, not of the volume's device %s", ErrConflict, staged.Mountpoint, staged.Source, dev.path)
+		return fmt.Errorf("%w: %s is a mount of %s, not of the volume's device %s: unmount it on the node", ErrConflict, staged.Mountpoint, staged.Source, dev.path)
 	case !sameFamily(staged.FSType, fsType):
 		return fmt.Errorf("%w: %s is mounted as %s, not %s", ErrConflict, staged.Mountpoint, staged.FSType, fsType)
 	case options.readOnly() && !staged.readOnly():
@@ -107,13 +119,17 @@ func (m *Mounter) prepareAndMount(ctx context.Context, dev device, request *Stag
 	if err := m.withToolSlot(ctx, func() error { return m.prepare(ctx, dev, request, options) }); err != nil {
 		return mount{}, err
 	}
+	fsType, err := typeToMount(ctx, dev, request.FSType)
+	if err != nil {
+		return mount{}, err
+	}
 	repair := "e2fsck -f"
 	if request.FSType == typeXFS {
 		// A volume restored from a snapshot has the UUID of its source, which may be mounted here too.
 		options.add("nouuid")
 		repair = "xfs_repair"
 	}
-	_, mountErr := runTool(ctx, "mount", mountutils.MakeMountArgs(dev.path, request.Path, request.FSType, options.list)...)
+	_, mountErr := runTool(ctx, "mount", mountutils.MakeMountArgs(dev.path, request.Path, fsType, options.list)...)
 	// The table has the last word, for mount can fail or be killed after its system call has succeeded.
 	staged, mounted, err := mountAt(request.Path)
 	if mounted && staged.number() == dev.number {
@@ -121,6 +137,18 @@ func (m *Mounter) prepareAndMount(ctx context.Context, dev device, request *Stag
 	}
 	return mount{}, fmt.Errorf("%s was not mounted: check the mount options and the node's dmesg; if that reports damage, take a snapshot and run `%s %[1]s`: %[3]w",
 		dev.path, repair, cmp.Or(mountErr, err, errors.New("mount reported success")))
+}
+
+// typeToMount allows for the kernel, which mounts an ext3 as ext4 but not the reverse.
+func typeToMount(ctx context.Context, dev device, requested string) (string, error) {
+	if requested != "ext3" {
+		return requested, nil
+	}
+	found, err := identify(context.WithoutCancel(ctx), dev)
+	if found == "ext4" {
+		return found, err
+	}
+	return requested, err
 }
 
 // prepare leaves a whole filesystem of the requested type on the device, or fails.

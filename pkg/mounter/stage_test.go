@@ -107,6 +107,37 @@ func TestStageRefusesAPathThatIsMountedDifferently(t *testing.T) {
 	}
 }
 
+func TestStageReplacesTheMountOfADiskThatHasGone(t *testing.T) {
+	forEachFilesystem(t, func(t *testing.T, fsType string) {
+		r := newRig(t, fsType)
+		r.fill()
+		// The volume was here before under another device, and was detached with no unstage.
+		gone, earlier := testdisk.New(t, gib), r.request
+		earlier.Volume.DevicePath = gone.Path
+		require.NoError(t, r.Stage(t.Context(), &earlier))
+		t.Cleanup(func() { assert.NoError(t, unmountAll(r.request.Path)) })
+		gone.Resize(0)
+
+		r.requireDataSurvives()
+		r.requireReleased()
+	})
+}
+
+func TestStageLeavesAMountThatHasNoDisk(t *testing.T) {
+	r := newRig(t, "ext4")
+	require.NoError(t, unix.Mount("tmpfs", r.request.Path, "tmpfs", 0, ""))
+	writeData(t, r.request.Path)
+	require.ErrorIs(t, r.stage(), ErrConflict)
+	requireData(t, r.request.Path)
+}
+
+func TestExt4IsMountedWhereExt3IsAskedFor(t *testing.T) {
+	r := newRig(t, "ext4")
+	r.fill()
+	r.request.FSType = "ext3"
+	r.requireDataSurvives()
+}
+
 func TestAnotherFilesystemIsNeverReformatted(t *testing.T) {
 	r := newRig(t, "ext3")
 	r.fill()

@@ -34,6 +34,14 @@ func (m *Mounter) Unstage(ctx context.Context, volumeID, path string) error {
 	return removeRecordFile(path)
 }
 
+// UnstageKept is Unstage for a volume that stays attached, so the node itself may go on using it.
+func (m *Mounter) UnstageKept(path string) error {
+	if err := unmountAll(path); err != nil {
+		return err
+	}
+	return removeMountPoint(path)
+}
+
 func (m *Mounter) unmountStaged(staged mount, volumeID, path string) error {
 	if other := m.otherVolume(staged.number(), volumeID); other != "" {
 		return fmt.Errorf("%w: %s is a mount of %s, not of %s", ErrRefused, path, other, volumeID)

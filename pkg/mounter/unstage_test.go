@@ -61,6 +61,20 @@ func TestUnstageRefusesWhileAnotherMountKeepsTheFilesystemLive(t *testing.T) {
 	})
 }
 
+func TestTheNodeMayGoOnUsingAVolumeThatStaysAttached(t *testing.T) {
+	r := newRig(t, "ext4")
+	r.fill()
+	host := r.path("cache")
+	require.NoError(t, os.Mkdir(host, 0o750))
+	testdisk.Run(t, "mount", r.disk.Path, host)
+	r.requireDataSurvives()
+	for range 2 {
+		require.NoError(t, r.UnstageKept(r.request.Path))
+	}
+	assert.Empty(t, subfolders(r.path("volume")))
+	requireData(t, host)
+}
+
 func TestUnstageRefusesWhileAnotherNamespaceKeepsTheFilesystemLive(t *testing.T) {
 	r := newRig(t, "ext4")
 	require.NoError(t, r.stage())
