@@ -141,5 +141,5 @@ func (p *Provider) readerFor(source Source) reader {
 	if source == SourceIMDS {
 		return newIMDSReader()
 	}
-	return newNodeReader(p.options, source == SourceLabeler)
+	return newNodeReader(p.options, source)
 }

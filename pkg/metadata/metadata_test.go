@@ -127,8 +127,12 @@ func TestNodeObject(t *testing.T) {
 		assert.Equal(t, Instance{ID: "i-0123456789abcdef0", Type: "t3.2xlarge", Region: "eu-west-1", Zone: "eu-west-1b"}, instance)
 		requireLimit(t, provider, 26)
 	})
-	t.Run("serves alone when the labeler is silent", func(t *testing.T) {
-		requireLimit(t, from(SourceLabeler, SourceKubernetes), 26)
+	t.Run("serves alone until a late labeler has labelled it", func(t *testing.T) {
+		provider := from(SourceLabeler, SourceKubernetes)
+		requireLimit(t, provider, 26)
+		label(t, map[string]string{LabelInterfaces: "4", LabelOtherVolumes: "0"})
+		requireLimit(t, provider, 23)
+		requireLimit(t, from(SourceKubernetes), 26)
 	})
 	t.Run("gives the labeler's counts as they change", func(t *testing.T) {
 		provider := from(SourceLabeler, SourceKubernetes)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -50,16 +51,31 @@ func InstanceIDFromProviderID(providerID string) (string, error) {
 type nodeReader struct {
 	name   string
 	client func() (kubernetes.Interface, error)
-	// labeled says to take the counts from the labeler's labels. Otherwise the least possible are assumed.
-	labeled bool
+	labels labelUse
 }
 
-func newNodeReader(options Options, labeled bool) *nodeReader {
+// labelUse says whether the counts come from the labeler's labels. Without them the least possible are assumed.
+type labelUse int
+
+const (
+	labelsIgnored labelUse = iota
+	// labelsOnceThere is for the source that stands in for a labeler that is late.
+	labelsOnceThere
+	labelsRequired
+)
+
+func newNodeReader(options Options, source Source) *nodeReader {
+	labels := labelsIgnored
+	if source == SourceLabeler {
+		labels = labelsRequired
+	} else if slices.Contains(options.Sources, SourceLabeler) {
+		labels = labelsOnceThere
+	}
 	connect := options.Kube
 	if connect == nil {
 		connect = func() (kubernetes.Interface, error) { return nil, errors.New("no Kubernetes API is configured") }
 	}
-	return &nodeReader{options.NodeName, sync.OnceValues(connect), labeled}
+	return &nodeReader{options.NodeName, sync.OnceValues(connect), labels}
 }
 
 func (r *nodeReader) node(ctx context.Context) (*corev1.Node, error) {
@@ -90,7 +106,7 @@ func (r *nodeReader) instance(ctx context.Context) (Instance, error) {
 			return Instance{}, fmt.Errorf("node %s has no label %s, which the cloud controller sets", r.name, label)
 		}
 	}
-	if r.labeled {
+	if r.labels == labelsRequired {
 		if err := r.awaitLabels(ctx); err != nil {
 			return Instance{}, err
 		}
@@ -120,12 +136,16 @@ func (r *nodeReader) awaitLabels(ctx context.Context) error {
 }
 
 func (r *nodeReader) occupancy(ctx context.Context) (occupancy, error) {
-	if !r.labeled {
-		return occupancy{interfaces: 1}, nil
+	least := occupancy{interfaces: 1}
+	if r.labels == labelsIgnored {
+		return least, nil
 	}
 	node, err := r.node(ctx)
 	if err != nil {
 		return occupancy{}, err
+	}
+	if r.labels == labelsOnceThere && node.Labels[LabelInterfaces] == "" {
+		return least, nil
 	}
 	interfaces, interfacesErr := countLabel(node, LabelInterfaces)
 	volumes, volumesErr := countLabel(node, LabelOtherVolumes)
