@@ -45,10 +45,16 @@ func (a *attributes) read(parameters map[string]string, more ...field) error {
 		return err
 	}
 	a.volumeType = cmp.Or(a.volumeType, a.legacyType)
-	if a.iops > 0 && a.iopsPerGiB > 0 {
+	return nil
+}
+
+// readForCreation refuses a pair that a change accepts: there, iops is for now and the ratio for later resizes.
+func (a *attributes) readForCreation(parameters map[string]string, more ...field) error {
+	err := a.read(parameters, more...)
+	if err == nil && a.iops > 0 && a.iopsPerGiB > 0 {
 		return invalidf("iops and iopsPerGB are both set; keep one")
 	}
-	return nil
+	return err
 }
 
 func volumeType(into *cloud.VolumeType) func(key, value string) error {

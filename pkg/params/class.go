@@ -55,11 +55,11 @@ func (c *Class) ignored(why string) func(key, value string) error {
 // ParseClass reads the parameters of a StorageClass and, as mutable, of a VolumeAttributesClass.
 func ParseClass(parameters, mutable map[string]string) (Class, error) {
 	var c Class
-	if err := c.read(parameters, c.fields()...); err != nil {
+	if err := c.readForCreation(parameters, c.fields()...); err != nil {
 		return Class{}, err
 	}
 	var overrides attributes
-	if err := overrides.read(mutable); err != nil {
+	if err := overrides.readForCreation(mutable); err != nil {
 		return Class{}, fmt.Errorf("VolumeAttributesClass: %w", err)
 	}
 	c.override(overrides)

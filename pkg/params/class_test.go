@@ -112,6 +112,12 @@ func TestAttributesClassOverridesStorageClass(t *testing.T) {
 	assert.ErrorContains(t, err, `unknown key "encrypted"`)
 }
 
+func TestAChangeMayHaveBothIOPSAndARatio(t *testing.T) {
+	change, err := ParseChange(pairs("iops=4000;iopspergb=10"))
+	require.NoError(t, err)
+	assert.Equal(t, cloud.Change{IOPS: 4000, SetTags: cloud.Tags{cloud.IOPSPerGiBTag: "10"}}, change)
+}
+
 func TestSnapshotClass(t *testing.T) {
 	spec, _, err := ParseSnapshot("snap-1", "vol-1",
 		pairs("LOCKMODE=Governance;lockDuration=3;fastSnapshotRestoreAvailabilityZones=b, a;tagSpecification_1=a={{.VolumeSnapshotName}};csi.storage.k8s.io/volumesnapshot/name=nightly"),
