@@ -6,11 +6,24 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-func (p *pass) deleteAttachments(ctx context.Context) error {
-	return p.deleteEach(ctx, p.leftovers(), p.cause())
+// removePodsAndAttachments keeps the attachments of a pod that could not be removed, for they bring
+// the next pass here. The other pods' volumes do not wait for it.
+func (p *pass) removePodsAndAttachments(ctx context.Context) error {
+	podsErr := p.removePods(ctx)
+	if podsErr == nil {
+		if err := p.flashPlaceholder(ctx); err != nil {
+			return err
+		}
+	}
+	free := slices.DeleteFunc(slices.Clone(p.leftovers()), func(a *attachment) bool {
+		owner := p.volumes[a.uid].owner
+		return slices.ContainsFunc(p.stayed, func(pod *corev1.Pod) bool { return owner.Kind != claimKind || usesClaim(pod, owner) })
+	})
+	return errors.Join(podsErr, p.deleteEach(ctx, free, p.cause()))
 }
 
 // deleteLeftovers frees the volumes of a dead instance and touches nothing else, for the Node and

@@ -68,6 +68,8 @@ func TestFailover(t *testing.T) {
 		"report":                    reportChangesNothing,
 		"healthy":                   healthyClusterCostsNothing,
 		"EC2 faults":                ec2Faults,
+		"EC2 fault, Nodes deleted":  ec2FaultAmongDeletedNodes,
+		"protected pod":             protectedPodOnADeletedNode,
 		"hand-over":                 otherReplicaFinishes,
 		"changes under a pass":      changesUnderAPass,
 		"Node deleted before start": deletedWhileDown,

@@ -24,6 +24,7 @@ type pass struct {
 
 	volumes map[types.UID]volume // by attachment, and shared with earlier passes to save reads
 	holders []*corev1.Pod
+	stayed  []*corev1.Pod // holders that could not be removed
 }
 
 type step func(context.Context) error
@@ -39,7 +40,7 @@ func (p *pass) steps() []step {
 	case freeNode:
 		return []step{p.readVolumes, p.readHolders, p.confirmSilence, p.confirmDetached, p.cordon, p.clearInUse, p.removePods}
 	case freeDeletedNode:
-		return []step{p.readVolumes, p.readHolders, p.confirmNoNode, p.confirmDetached, p.removePods, p.flashPlaceholder, p.deleteAttachments}
+		return []step{p.readVolumes, p.readHolders, p.confirmNoNode, p.confirmDetached, p.removePodsAndAttachments}
 	case releaseEarly:
 		return []step{p.readVolumes, p.readHolders, p.confirmSilence, p.confirmDetached, p.clearInUse, p.explainToPods}
 	case dropLeftovers:

@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	selectors "k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/kube"
 )
 
 // readHolders finds the pods on the node that have, or wait for, one of this driver's volumes.
@@ -52,29 +54,21 @@ func isAtRest(pod *corev1.Pod) bool {
 }
 
 func (p *pass) usesOurVolume(ctx context.Context, pod *corev1.Pod) (bool, error) {
-	var claims []string
-	for _, v := range pod.Spec.Volumes {
-		switch {
-		case v.AWSElasticBlockStore != nil:
-			return true, nil
-		case v.PersistentVolumeClaim != nil:
-			claims = append(claims, v.PersistentVolumeClaim.ClaimName)
-		case v.Ephemeral != nil:
-			claims = append(claims, pod.Name+"-"+v.Name)
-		}
-	}
-	for _, owner := range p.claims(p.attachments) {
-		if owner.Kind == claimKind && owner.Namespace == pod.Namespace && slices.Contains(claims, owner.Name) {
-			return true, nil
-		}
+	if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.AWSElasticBlockStore != nil }) ||
+		slices.ContainsFunc(p.claims(p.attachments), func(owner corev1.ObjectReference) bool { return usesClaim(pod, owner) }) {
+		return true, nil
 	}
 	// A pod that landed after the node died may have no attachment yet.
-	for _, claim := range claims {
+	for _, claim := range kube.ClaimNames(pod) {
 		if ours, err := p.isOurClaim(ctx, pod.Namespace, claim); ours || err != nil && !apierrors.IsNotFound(err) {
 			return ours, err
 		}
 	}
 	return false, nil
+}
+
+func usesClaim(pod *corev1.Pod, claim corev1.ObjectReference) bool {
+	return claim.Kind == claimKind && claim.Namespace == pod.Namespace && slices.Contains(kube.ClaimNames(pod), claim.Name)
 }
 
 func (p *pass) isOurClaim(ctx context.Context, namespace, name string) (bool, error) {
@@ -100,8 +94,8 @@ func (p *pass) removePods(ctx context.Context) error {
 		err := p.journal.act(ctx, removePod, e, "this pod, so that its volumes can move to another node", func() error {
 			return p.removePod(ctx, pod)
 		})
-		if !errors.Is(err, errOvertaken) {
-			errs = append(errs, err)
+		if err != nil && !errors.Is(err, errOvertaken) {
+			p.stayed, errs = append(p.stayed, pod), append(errs, err)
 		}
 	}
 	return errors.Join(errs...)

@@ -27,7 +27,7 @@ type registry struct {
 
 	mu      sync.Mutex
 	answers map[string]*answer
-	asking  map[string]bool // by zone
+	asking  map[string]bool // by batch
 }
 
 type answer struct {
@@ -40,8 +40,7 @@ func newRegistry(ec2 *cloud.Client, unknownGrace time.Duration) *registry {
 	return &registry{cloud: ec2, unknownGrace: unknownGrace, asking: map[string]bool{}}
 }
 
-// refresh starts the requests that are due and returns what is known so far. Each zone gets a
-// request of its own, because one instance in an impaired zone fails the whole call.
+// refresh starts the requests that are due and returns what is known so far.
 func (r *registry) refresh(ctx context.Context, suspects map[string]*suspect, now time.Time) fates {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -56,31 +55,41 @@ func (r *registry) refresh(ctx context.Context, suspects map[string]*suspect, no
 				a = &answer{}
 			}
 			if answers[id] == nil && a.fate != terminated {
-				batches[s.zone()] = append(batches[s.zone()], id)
-				due[s.zone()] = due[s.zone()] || now.Sub(a.at) >= a.shelfLife(now)
+				batch := batchOf(s, a)
+				batches[batch] = append(batches[batch], id)
+				due[batch] = due[batch] || now.Sub(a.at) >= a.shelfLife(now)
 			}
 			answers[id], known[id] = a, a.fate
 		}
 	}
 	r.answers = answers
-	for zone, ids := range batches {
-		if due[zone] && !r.asking[zone] {
-			r.asking[zone] = true
-			r.requests.Go(func() { r.ask(ctx, zone, ids) })
+	for batch, ids := range batches {
+		if due[batch] && !r.asking[batch] {
+			r.asking[batch] = true
+			r.requests.Go(func() { r.ask(ctx, batch, ids) })
 		}
 	}
 	return func(id string) fate { return known[id] }
 }
 
+// batchOf gives each zone a request of its own, because one instance in an impaired zone fails the
+// whole call. Deleted Nodes have no zone, so they share a request only until it fails.
+func batchOf(s *suspect, last *answer) string {
+	if s.zone() == "" && last.fate == unanswered {
+		return "node " + s.name
+	}
+	return "zone " + s.zone()
+}
+
 func (r *registry) wait() { r.requests.Wait() }
 
-func (r *registry) ask(ctx context.Context, zone string, ids []string) {
+func (r *registry) ask(ctx context.Context, batch string, ids []string) {
 	found, err := askFates(ctx, r.cloud, ids)
 	now := time.Now()
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.asking, zone)
+	delete(r.asking, batch)
 	news := false
 	for _, id := range ids {
 		if a := r.answers[id]; a != nil {
@@ -88,7 +97,7 @@ func (r *registry) ask(ctx context.Context, zone string, ids []string) {
 		}
 	}
 	if err != nil && news && ctx.Err() == nil {
-		klog.FromContext(ctx).Error(err, "Could not ask EC2 about suspect nodes; leaving them alone", "zone", zone, "instances", len(ids))
+		klog.FromContext(ctx).Error(err, "Could not ask EC2 about suspect nodes; leaving them alone", "batch", batch, "instances", len(ids))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -129,6 +130,41 @@ func ec2Faults(t *testing.T, w *world) {
 	for _, l := range failing {
 		w.awaitEvent(t, l.pod, failover.ReasonPodRemoved, "")
 	}
+}
+
+func ec2FaultAmongDeletedNodes(t *testing.T, w *world) {
+	impaired, answered := w.register(t, w.newName("node"), ec2sim.DefaultRegion+"b").withPod(), w.newMachine(t).withPod()
+	repair := w.sim.Inject(ec2sim.Rule{Action: "DescribeInstances", Mentions: impaired.instance, Code: "InternalError"})
+	for _, l := range []*workload{impaired, answered} {
+		l.die()
+		l.deleteNode()
+	}
+
+	w.start(t, "--failover=on")
+	w.awaitEvent(t, answered.disk.claim, failover.ReasonAttachmentDeleted, "")
+	impaired.assertUntouched()
+	repair()
+	w.awaitEvent(t, impaired.disk.claim, failover.ReasonAttachmentDeleted, "")
+}
+
+func protectedPodOnADeletedNode(t *testing.T, w *world) {
+	protected := w.newMachine(t).withPod()
+	other := protected.withPod()
+	protected.die()
+	protected.deleteNode()
+
+	var allowed atomic.Bool
+	w.start(t, "--failover=on", before(func(r *http.Request) error {
+		if r.Method == http.MethodDelete && strings.HasSuffix(r.URL.Path, "/"+protected.pod.Name) && !allowed.Load() {
+			return errors.New("a webhook says no")
+		}
+		return nil
+	}))
+	w.awaitEvent(t, other.disk.claim, failover.ReasonAttachmentDeleted, "")
+	assert.True(t, protected.hasAttachment(protected.disk))
+	allowed.Store(true)
+	w.awaitEvent(t, protected.disk.claim, failover.ReasonAttachmentDeleted, "")
+	assert.Nil(t, protected.current(protected.pod))
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)

@@ -3,7 +3,6 @@ package failover
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"sync"
 	"time"
 
@@ -19,8 +18,6 @@ import (
 const (
 	// attachedInstanceKey is where the attacher notes which instance it asked the driver for.
 	attachedInstanceKey = "csi.alpha.kubernetes.io/node-id"
-	// registeredIDsKey is where the kubelet notes the ID that each CSI driver gave its node.
-	registeredIDsKey = "csi.volume.kubernetes.io/nodeid"
 	// cordonKey annotates a Node that this controller cordoned, with the instance that died.
 	cordonKey = kube.DriverName + "/failover-cordon"
 	// placeholderKey labels a placeholder Node.
@@ -92,10 +89,8 @@ func trimNode(n *corev1.Node) *node {
 }
 
 func identify(n *corev1.Node) identity {
-	var registered map[string]string
-	_ = json.Unmarshal([]byte(n.Annotations[registeredIDsKey]), &registered) // absent until a plugin registers
 	provider, _ := kube.InstanceID(n)
-	return identity{uid: n.UID, provider: provider, registered: registered[kube.DriverName]}
+	return identity{uid: n.UID, provider: provider, registered: kube.RegisteredID(n)}
 }
 
 func carryNode(old, next *node) {

@@ -94,7 +94,7 @@ func TestFailoverSparesANewInstanceWithTheSameName(t *testing.T) {
 		s.ns.VerifyJournal(pod, journals[i])
 	}
 	assert.False(t, getNode(t, heir.Name).Spec.Unschedulable)
-	assert.Subset(t, []string{failover.ReasonAttachmentDeleted}, actions(s.ns))
+	assert.Equal(t, []string{failover.ReasonAttachmentDeleted}, actions(s.ns))
 	assertStillWriting(t, newcomer)
 	newcomer.verifyIn(newcomer.pod)
 }
