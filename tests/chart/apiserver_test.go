@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	storagev1beta1 "k8s.io/api/storage/v1beta1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -81,4 +82,25 @@ node: {serviceMonitor: {forceEnable: false}}`)
 		_, err = daemonSets.Get(t.Context(), "ebs-csi-node-windows", metav1.GetOptions{})
 		assert.True(t, apierrors.IsNotFound(err))
 	})
+}
+
+func TestAnUpgradeStopsAtABetaVolumeAttributesClass(t *testing.T) {
+	t.Parallel()
+	cp := controlplane.Start(t, "--runtime-config=storage.k8s.io/v1beta1=true,storage.k8s.io/v1/volumeattributesclasses=false")
+	helm := func(args ...string) error {
+		_, err := run(t, "helm", append(args, "--kubeconfig", cp.Kubeconfig, "--namespace", namespace)...)
+		return err
+	}
+	classes := cp.Client.StorageV1beta1().VolumeAttributesClasses()
+	for name, driver := range map[string]string{"fast": "ebs.csi.aws.com", "foreign": "other.example.com"} {
+		_, err := classes.Create(t.Context(), &storagev1beta1.VolumeAttributesClass{
+			ObjectMeta: metav1.ObjectMeta{Name: name}, DriverName: driver, Parameters: map[string]string{"iops": "4000"},
+		}, metav1.CreateOptions{})
+		require.NoError(t, err)
+	}
+	require.NoError(t, helm("install", "ebs", "testdata/previous"))
+
+	require.ErrorContains(t, helm("upgrade", "ebs", chartDir, withImage), "VolumeAttributesClass fast is served only as v1beta1")
+	require.NoError(t, classes.Delete(t.Context(), "fast", metav1.DeleteOptions{}))
+	require.NoError(t, helm("upgrade", "ebs", chartDir, withImage))
 }

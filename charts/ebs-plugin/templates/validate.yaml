@@ -58,3 +58,14 @@
 {{- end }}
 {{- end }}
 {{- end }}
+
+{{- /* A claim that names a class which the sidecars cannot see gets a volume, and never binds to it. */}}
+{{- if and .Release.IsUpgrade (hasPrefix "registry.k8s.io/" .Values.sidecars.provisioner.image.repository)
+  (.Capabilities.APIVersions.Has "storage.k8s.io/v1beta1/VolumeAttributesClass")
+  (not (.Capabilities.APIVersions.Has "storage.k8s.io/v1/VolumeAttributesClass")) }}
+{{- range (lookup "storage.k8s.io/v1beta1" "VolumeAttributesClass" "" "").items }}
+{{- if eq .driverName "ebs.csi.aws.com" }}
+{{- fail (printf "VolumeAttributesClass %s is served only as v1beta1, which upstream's sidecars ignore, so new claims that name it would stay Pending. Upgrade to Kubernetes 1.34 first, or delete the class" .metadata.name) }}
+{{- end }}
+{{- end }}
+{{- end }}

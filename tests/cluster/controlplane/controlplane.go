@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -31,13 +32,15 @@ const (
 	startTimeout = 4 * time.Minute
 )
 
-// Options are for a control plane that serves real nodes. The zero value suits every other test.
+// Options are mainly for a control plane that serves real nodes. The zero value suits most tests.
 type Options struct {
 	// Dir takes keys, data and logs. The default is a temporary folder that Stop removes.
 	Dir string
 	// Address is an IP of this network namespace. If it is set, the API server listens on port 443
 	// of every interface and runs the admission plugins that rely on controllers.
 	Address string
+	// Flags are added to the API server's.
+	Flags []string
 }
 
 // Access is one user's way to the API server.
@@ -70,13 +73,13 @@ func Installed() error {
 	return nil
 }
 
-// Start runs a control plane until the test ends.
-func Start(tb testing.TB) *ControlPlane {
+// Start runs a control plane, with any further flags for its API server, until the test ends.
+func Start(tb testing.TB, flags ...string) *ControlPlane {
 	tb.Helper()
 	if err := Installed(); err != nil {
 		testenv.Unavailable(tb, "%v", err)
 	}
-	cp, err := Launch(Options{})
+	cp, err := Launch(Options{Flags: flags})
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -98,7 +101,7 @@ func Launch(opts Options) (*ControlPlane, error) {
 	}
 	// Another process can take a free port before etcd or the API server binds it.
 	for range 3 {
-		if err = cp.launch(opts.Address); !errors.Is(err, errExited) {
+		if err = cp.launch(opts.Address, opts.Flags); !errors.Is(err, errExited) {
 			break
 		}
 		cp.stopDaemons()
@@ -160,7 +163,7 @@ func (cp *ControlPlane) Issue(name string, groups ...string) (Access, error) {
 // AuthorityFile is the path of the certificate that signs the server's and the users' own.
 func (cp *ControlPlane) AuthorityFile() string { return filepath.Join(cp.dir, "ca.crt") }
 
-func (cp *ControlPlane) launch(address string) error {
+func (cp *ControlPlane) launch(address string, flags []string) error {
 	ports, err := freePorts(3)
 	if err != nil {
 		return err
@@ -187,7 +190,7 @@ func (cp *ControlPlane) launch(address string) error {
 	if err != nil {
 		return err
 	}
-	if err := cp.Run("kube-apiserver", append(apiServerFlags(etcdURL, port), placement...)...); err != nil {
+	if err := cp.Run("kube-apiserver", slices.Concat(apiServerFlags(etcdURL, port), placement, flags)...); err != nil {
 		return err
 	}
 	return cp.awaitReady()
