@@ -81,6 +81,27 @@ func TestCommands(t *testing.T) {
 	t.Run("failed volume", w.testFailedVolume)
 	t.Run("missing claim", w.testMissingClaim)
 	t.Run("faulty node plugin", w.testFaultyNodePlugin)
+	t.Run("Node taken over", w.testNodeTakenOver)
+}
+
+func TestAClusterWithNoNodeProvesItsAccountByAVolume(t *testing.T) {
+	w := world{controlplane.Start(t), account(t, 1)}
+	w.install(t, "--k8s-tag-cluster-id=prod")
+	orphan := oldVolume(t, w.sim, "prod")
+	_, err := w.run(t, "orphans", "--delete", "--yes", "--region", ec2sim.DefaultRegion)
+	require.ErrorContains(t, err, "nothing shows that these credentials are for its account")
+
+	w.boundClaim(t, "data", oldVolume(t, w.sim, "prod"), nil)
+	t.Run("another account", func(t *testing.T) {
+		other := account(t, 2)
+		oldVolume(t, other, "prod")
+		_, err := w.run(t, "orphans", "--delete", "--yes", "--region", ec2sim.DefaultRegion)
+		require.ErrorContains(t, err, "EC2 knows none of this cluster's volumes")
+		assert.Zero(t, other.Count("DeleteVolume"))
+	})
+	output, err := w.run(t, "orphans", "--delete", "--yes", "--region", ec2sim.DefaultRegion)
+	require.NoError(t, err)
+	assert.Contains(t, output, "Deleted "+orphan)
 }
 
 func (w world) testBadInput(t *testing.T) {
@@ -242,6 +263,27 @@ func (w world) testFaultyNodePlugin(t *testing.T) {
 	output, _ := w.run(t, "doctor")
 	assert.Contains(t, output, "WARNING pre-stop-hook kube-system/ebs-csi-node has no pre-stop hook")
 	assert.Contains(t, output, "FAILURE registration the driver is registered as another instance on node")
+}
+
+// A new kubelet has the old Node, whose provider ID still names the dead instance.
+func (w world) testNodeTakenOver(t *testing.T) {
+	heir, err := w.sim.AddInstance(ec2sim.Instance{})
+	require.NoError(t, err)
+	_, err = w.Client.CoreV1().Nodes().Create(t.Context(), &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "taken", Annotations: map[string]string{
+			"csi.volume.kubernetes.io/nodeid": `{"ebs.csi.aws.com": "` + heir.ID + `"}`,
+		}},
+		Spec:   corev1.NodeSpec{ProviderID: "aws:///" + heir.Zone + "/i-0123456789abcdef0"},
+		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
+	}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	id := oldVolume(t, w.sim, "")
+	claim := w.boundClaim(t, "taken", id, nil)
+	require.NoError(t, w.sim.Attach(id, heir.ID, "/dev/xvdf"))
+
+	output, err := w.run(t, "explain", claim, "--stuck-after=0")
+	require.NoError(t, err)
+	assert.Contains(t, output, "is attached to node taken ("+heir.ID+"), which is healthy")
 }
 
 func driverPod(labels map[string]string, args ...string) corev1.PodTemplateSpec {

@@ -96,7 +96,7 @@ func (a *attacher) watch() {
 		},
 	})
 	volumeChanged := func(object any) {
-		if volume, ok := object.(*corev1.PersistentVolume); ok && volume.DeletionTimestamp != nil {
+		if volume, ok := object.(*corev1.PersistentVolume); ok && a.releasable(volume) {
 			a.volumeQueue.Add(volume.Name)
 		}
 	}

@@ -70,10 +70,16 @@ func (a *attacher) protectVolume(ctx context.Context, attachment *storagev1.Volu
 	return a.patchVolume(ctx, *name, fields{"finalizers": []string{a.finalizer}})
 }
 
-// releaseVolume removes the finalizer of a deleted PV once no attachment names it.
+// releasable is true of a deleted PV, and of an in-tree one that is not marked as migrated to this
+// driver: Kubernetes may want that one back.
+func (a *attacher) releasable(volume *corev1.PersistentVolume) bool {
+	return volume.DeletionTimestamp != nil || volume.Spec.CSI == nil && volume.Annotations["pv.kubernetes.io/migrated-to"] != a.driver.name
+}
+
+// releaseVolume removes the finalizer of a releasable PV once no attachment names it.
 func (a *attacher) releaseVolume(ctx context.Context, name string) error {
 	volume, err := a.volumes.Get(name)
-	if err != nil || volume.DeletionTimestamp == nil || !slices.Contains(volume.Finalizers, a.finalizer) {
+	if err != nil || !a.releasable(volume) || !slices.Contains(volume.Finalizers, a.finalizer) {
 		return ignoreNotFound(err)
 	}
 	attachments, _ := a.attachments.List(labels.Everything())

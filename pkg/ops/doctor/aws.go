@@ -23,10 +23,10 @@ func (e *exam) checkCredentials(ctx context.Context) ([]Check, error) {
 	var refusal *cloud.APIError
 	source, err := client.CredentialSource(ctx)
 	if err == nil {
-		err = session.CheckAccount(ctx, client, e.nodes)
+		err = e.CheckAccount(ctx, client, e.nodes)
 	}
 	// Being refused one action shows that the credentials are good. The next check names it.
-	if err == nil || errors.As(err, &refusal) && refusal.Code == "UnauthorizedOperation" {
+	if err == nil || errors.Is(err, session.ErrNoWitness) || errors.As(err, &refusal) && refusal.Code == "UnauthorizedOperation" {
 		e.ec2 = client
 		return []Check{passed("found %s, for %s; the checks below are of these credentials, which may not be the controller's", source, client.Region())}, nil
 	}

@@ -91,7 +91,7 @@ func registrationChecks(registered int, missing, notReady, mistaken []string) []
 	}
 	if len(mistaken) > 0 {
 		checks = append(checks, fault(failure, "the driver is registered as another instance on "+session.Some(mistaken),
-			"Delete the node's ebs-csi-node pod, so that it registers again."))
+			"Delete the node's ebs-csi-node pod, so that it registers again. If a new instance took over the Node, delete the Node and restart its kubelet."))
 	}
 	if len(notReady) > 0 {
 		checks = append(checks, skip("the driver is not registered on "+session.Some(notReady)+", which is not Ready"))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -54,7 +53,7 @@ type volume struct {
 
 func gather(ctx context.Context, s *session.Session, target string) (*scene, error) {
 	kind, name, ok := session.ParseTarget(target)
-	if !ok && !strings.HasPrefix(target, "vol-") {
+	if !ok && !cloud.IsVolumeID(target) {
 		return nil, fmt.Errorf("%q is none of pvc/NAME, pod/NAME, pv/NAME and a volume ID", target)
 	}
 	sc := &scene{Session: s, namespace: s.Namespace}
@@ -200,7 +199,7 @@ func (sc *scene) classOf(v *volume) *storagev1.StorageClass {
 
 func (sc *scene) volumesOf(pod *corev1.Pod) []*volume {
 	var volumes []*volume
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(session.ClaimNames(pod)))) {
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(kube.ClaimNames(pod)))) {
 		if v := sc.volumeOfClaim(name); sc.isOurs(v) {
 			volumes = append(volumes, v)
 		}
@@ -214,7 +213,7 @@ func (sc *scene) volumesOf(pod *corev1.Pod) []*volume {
 func (sc *scene) podsOf(v *volume) []*corev1.Pod {
 	var pods []*corev1.Pod
 	for i := range sc.pods {
-		if pod := &sc.pods[i]; slices.Contains(session.ClaimNames(pod), v.claimName) || slices.Contains(inlineIDs(pod), v.id) {
+		if pod := &sc.pods[i]; slices.Contains(kube.ClaimNames(pod), v.claimName) || slices.Contains(inlineIDs(pod), v.id) {
 			pods = append(pods, pod)
 		}
 	}

@@ -114,7 +114,7 @@ func (r *Report) addUsers(sc *scene, v *volume) {
 }
 
 func (r *Report) addNode(sc *scene, node *corev1.Node) {
-	id, _ := kube.InstanceID(node)
+	id := instanceOf(node)
 	r.add("Node", node.Name, cmp.Or(when(kube.Ready(node), "Ready"), "NotReady"), when(node.Spec.Unschedulable, "cordoned"), kube.Zone(node),
 		strings.TrimSpace(id+" "+string(sc.instances[id].State)))
 }

@@ -36,8 +36,8 @@ func (sc *scene) holdersOf(v *volume) []holder {
 		}
 		h := holder{nodeName: va.Spec.NodeName, instanceID: va.Annotations[nodeIDKey], va: va}
 		if node := named(sc.nodes, h.nodeName); node != nil {
-			id, known := kube.InstanceID(node)
-			if h.instanceID = cmp.Or(h.instanceID, id); !known || h.instanceID == id {
+			id := instanceOf(node)
+			if h.instanceID = cmp.Or(h.instanceID, id); id == "" || h.instanceID == id {
 				h.node = node
 			}
 		}
@@ -51,13 +51,19 @@ func (sc *scene) holdersOf(v *volume) []holder {
 		}
 		h := holder{instanceID: attachment.InstanceID, ebs: attachment}
 		for j := range sc.nodes {
-			if id, _ := kube.InstanceID(&sc.nodes[j]); id == h.instanceID {
+			if instanceOf(&sc.nodes[j]) == h.instanceID {
 				h.node, h.nodeName = &sc.nodes[j], sc.nodes[j].Name
 			}
 		}
 		holders = append(holders, h)
 	}
 	return holders
+}
+
+// instanceOf is where the node's volumes go, or "" if the Node does not say.
+func instanceOf(node *corev1.Node) string {
+	provider, _ := kube.InstanceID(node)
+	return cmp.Or(kube.RegisteredID(node), provider)
 }
 
 func attaches(va *storagev1.VolumeAttachment, v *volume) bool {

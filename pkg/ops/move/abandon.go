@@ -99,12 +99,15 @@ func (m *mover) forget(ctx context.Context) error {
 			return err
 		}
 	}
-	keptClaim, policy := m.claimIntact(), m.record.ReclaimPolicy
+	keptClaim, undone := m.claimIntact(), m.record
 	return m.save(ctx, record{}, func(pv *corev1.PersistentVolume) error {
 		delete(pv.Annotations, recordKey)
 		if keptClaim {
 			delete(pv.Annotations, savedClaimKey)
-			pv.Spec.PersistentVolumeReclaimPolicy = policy
+			pv.Spec.PersistentVolumeReclaimPolicy = undone.ReclaimPolicy
+		}
+		if undone.MarkedMigrated {
+			delete(pv.Annotations, migratedToKey)
 		}
 		return nil
 	})

@@ -24,7 +24,7 @@ func (m *mover) check(ctx context.Context) error {
 		}
 		return nil
 	}
-	for _, check := range []func(context.Context) error{m.checkZone, m.checkVolume, m.checkClaim, m.checkSoleUser, m.checkUnused, m.checkAccess} {
+	for _, check := range []func(context.Context) error{m.checkZone, m.checkVolume, m.checkClaim, m.checkSoleUser, m.checkUnused, m.checkMaker, m.checkAccess} {
 		if err := check(ctx); err != nil {
 			return err
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,12 +32,12 @@ func (m *mover) begin(ctx context.Context) error {
 	if !next.unfinished() {
 		next = record{
 			Phase: copying, Namespace: m.Namespace, Claim: m.name, ClaimUID: m.claim.UID,
-			ReclaimPolicy: m.source.Spec.PersistentVolumeReclaimPolicy,
+			ReclaimPolicy: m.source.Spec.PersistentVolumeReclaimPolicy, MarkedMigrated: !keepsFinalizer(m.source),
 		}
 	}
 	next.Copy = attempt{Name: "move-" + string(uuid.NewUUID()), Zone: m.zone, SizeGiB: m.volume.SizeGiB}
 	err := m.save(ctx, next, func(pv *corev1.PersistentVolume) error {
-		pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == attacherFinalizer })
+		watchForAttaches(pv)
 		return m.safeguard(pv)
 	})
 	if err == nil {

@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
+	"github.com/ebs-plugin/ebs-plugin/pkg/kube"
 	"github.com/ebs-plugin/ebs-plugin/pkg/ops/session"
 )
 
@@ -17,6 +19,20 @@ import (
 // and stays after the detach. A move takes it off the idle source: if it comes back, a pod has had
 // the volume, even if no move was running at the time and the pod is long gone.
 const attacherFinalizer = "external-attacher/ebs-csi-aws-com"
+
+// watchForAttaches takes the attacher's finalizer off, and makes sure that it stays if it comes back.
+func watchForAttaches(pv *corev1.PersistentVolume) {
+	pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == attacherFinalizer })
+	if !keepsFinalizer(pv) {
+		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, migratedToKey, cloud.DriverName)
+	}
+}
+
+// keepsFinalizer is false for an in-tree volume that is not marked as migrated, as a static one is not:
+// the attacher takes its finalizer off those after each detach.
+func keepsFinalizer(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.AWSElasticBlockStore == nil || pv.Annotations[migratedToKey] == cloud.DriverName
+}
 
 // inUseError says who has the source now.
 type inUseError struct{ error }
@@ -32,11 +48,12 @@ func (m *mover) checkUnused(ctx context.Context) error {
 	}
 	for i := range pods.Items {
 		switch pod := &pods.Items[i]; {
-		case !slices.Contains(session.ClaimNames(pod), m.name):
+		case !slices.Contains(kube.ClaimNames(pod), m.name):
 		case session.Finished(pod):
 			return inUseError{fmt.Errorf("pod %s has ended, but Kubernetes keeps the claim for it; delete the pod", pod.Name)}
 		default:
-			return inUseError{fmt.Errorf("pod %s on node %s uses the claim; stop it, or scale its workload to zero", pod.Name, pod.Spec.NodeName)}
+			return inUseError{fmt.Errorf("pod %s on node %s uses the claim; stop it, or scale its workload to zero%s",
+				pod.Name, pod.Spec.NodeName, m.scalingWarning(ctx))}
 		}
 	}
 	attachments, err := m.Kube.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
@@ -78,6 +95,9 @@ func (m *mover) checkUnchanged(ctx context.Context) error {
 func checkNotAttachedSince(pv *corev1.PersistentVolume) error {
 	if slices.Contains(pv.Finalizers, attacherFinalizer) {
 		return spoiltError{errors.New("a pod had the volume after the move began, so the copy could lack writes")}
+	}
+	if !keepsFinalizer(pv) {
+		return spoiltError{fmt.Errorf("something took annotation %s off the PersistentVolume, so a pod could have had the volume unseen", migratedToKey)}
 	}
 	return nil
 }

@@ -40,6 +40,9 @@ func claimManifest(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume
 func adopt(claim, saved *corev1.PersistentVolumeClaim) (adopted *corev1.PersistentVolumeClaim, changed bool) {
 	adopted = claim.DeepCopy()
 	adopted.Spec.VolumeName = saved.Spec.VolumeName
+	if claim.Status.Phase == corev1.ClaimBound { // Until then the class cannot be changed.
+		adopted.Spec.VolumeAttributesClassName = saved.Spec.VolumeAttributesClassName
+	}
 	for key, value := range saved.Labels {
 		metav1.SetMetaDataLabel(&adopted.ObjectMeta, key, value)
 	}

@@ -38,7 +38,9 @@ type record struct {
 	Claim         string                               `json:"claim"`
 	ClaimUID      types.UID                            `json:"claimUID"`
 	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy"`
-	Copy          attempt                              `json:"copy,omitzero"`
+	// MarkedMigrated says that the move gave the source its migrated-to annotation.
+	MarkedMigrated bool    `json:"markedMigrated,omitempty"`
+	Copy           attempt `json:"copy,omitzero"`
 	// Abandoned is a copy whose snapshot and volume are still to be deleted.
 	Abandoned attempt `json:"abandoned,omitzero"`
 }

@@ -48,6 +48,9 @@ func (m *mover) fence(ctx context.Context) error {
 	if err := m.checkUnchanged(ctx); err != nil {
 		return err
 	}
+	if err := m.checkMaker(ctx); err != nil {
+		return err
+	}
 	claims := m.Kube.CoreV1().PersistentVolumeClaims(m.Namespace)
 	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		if err := m.readClaim(ctx); err != nil || !m.claimIntact() {
@@ -175,7 +178,8 @@ func (m *mover) rebind(ctx context.Context, saved *corev1.PersistentVolumeClaim)
 	case m.claim.UID == m.record.ClaimUID:
 		return "the old claim to go, which has finalizers " + strings.Join(m.claim.Finalizers, ", "), nil
 	case m.claim.Spec.VolumeName != "" && m.claim.Spec.VolumeName != saved.Spec.VolumeName:
-		return "", fmt.Errorf("something else made the claim anew, for PersistentVolume %s; delete that claim", m.claim.Spec.VolumeName)
+		return "", fmt.Errorf("something else made the claim anew, for PersistentVolume %s; save what has been written there, then delete that claim",
+			m.claim.Spec.VolumeName)
 	}
 	// A StatefulSet makes a missing claim again at once, from its template.
 	if adopted, changed := adopt(m.claim, saved); changed {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
 	"github.com/ebs-plugin/ebs-plugin/pkg/ops/session"
 )
 
@@ -54,7 +55,7 @@ purpose, and whose PersistentVolume was then removed, looks just like a leak.`,
 
 func (o options) validate(ids []string) error {
 	for _, id := range ids {
-		if !strings.HasPrefix(id, "vol-") && !strings.HasPrefix(id, "snap-") {
+		if !cloud.IsVolumeID(id) && !cloud.IsSnapshotID(id) {
 			return fmt.Errorf("%q is not the ID of a volume or snapshot", id)
 		}
 	}

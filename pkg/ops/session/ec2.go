@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
@@ -31,7 +32,7 @@ func (s *Session) EC2(ctx context.Context, nodes []corev1.Node) (*cloud.Client, 
 	if _, err := client.CredentialSource(ctx); err != nil {
 		return nil, err
 	}
-	if err := CheckAccount(ctx, client, nodes); err != nil {
+	if err := s.CheckAccount(ctx, client, nodes); err != nil {
 		return nil, err
 	}
 	return client, nil
@@ -48,18 +49,49 @@ func (s *Session) UncheckedEC2(ctx context.Context, nodes []corev1.Node) (*cloud
 	return cloud.New(ctx, cloud.Options{Region: region, Endpoint: os.Getenv("AWS_EC2_ENDPOINT"), Version: "ops"})
 }
 
-// CheckAccount fails if there are nodes on EC2 and the client sees none of them.
-func CheckAccount(ctx context.Context, client *cloud.Client, nodes []corev1.Node) error {
-	ids := InstanceIDs(nodes)
-	if len(ids) == 0 {
-		return nil
+// ErrNoWitness says that nothing in the cluster can show which account is its own.
+var ErrNoWitness = errors.New("the cluster has no node on EC2 and no EBS volume, so nothing shows that these credentials are for its account")
+
+// CheckAccount fails unless the client sees one of the cluster's instances or, if it has none, one of its volumes.
+func (s *Session) CheckAccount(ctx context.Context, client *cloud.Client, nodes []corev1.Node) error {
+	if ids := InstanceIDs(nodes); len(ids) > 0 {
+		instances, err := client.Instances(ctx, ids)
+		if err == nil && len(instances) == 0 {
+			err = wrongAccount(client, "instances")
+		}
+		return err
 	}
-	instances, err := client.Instances(ctx, ids)
-	if err == nil && len(instances) == 0 {
-		err = fmt.Errorf("EC2 knows none of this cluster's instances in %s, so the credentials or the region are not the cluster's; "+
-			"set AWS_PROFILE or --region", client.Region())
+	ids, err := s.volumeIDs(ctx)
+	if err != nil {
+		return err
+	}
+	if len(ids) == 0 {
+		return ErrNoWitness
+	}
+	volumes, err := client.Volumes(ctx, ids)
+	if err == nil && len(volumes) == 0 {
+		err = wrongAccount(client, "volumes")
 	}
 	return err
+}
+
+func wrongAccount(client *cloud.Client, witnesses string) error {
+	return fmt.Errorf("EC2 knows none of this cluster's %s in %s, so the credentials or the region are not the cluster's; "+
+		"set AWS_PROFILE or --region", witnesses, client.Region())
+}
+
+func (s *Session) volumeIDs(ctx context.Context) ([]string, error) {
+	list, err := s.Kube.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("list the PersistentVolumes: %w", err)
+	}
+	var ids []string
+	for i := range list.Items {
+		if id, ok := kube.VolumeID(&list.Items[i]); ok {
+			ids = append(ids, id)
+		}
+	}
+	return ids, nil
 }
 
 // InstanceIDs returns the instances of those nodes that run on EC2.

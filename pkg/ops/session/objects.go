@@ -34,19 +34,6 @@ func VolumeZone(pv *corev1.PersistentVolume) string {
 	return ""
 }
 
-// ClaimNames returns the claims that a pod uses, with those of its ephemeral volumes.
-func ClaimNames(pod *corev1.Pod) []string {
-	var names []string
-	for _, volume := range pod.Spec.Volumes {
-		if volume.PersistentVolumeClaim != nil {
-			names = append(names, volume.PersistentVolumeClaim.ClaimName)
-		} else if volume.Ephemeral != nil {
-			names = append(names, pod.Name+"-"+volume.Name)
-		}
-	}
-	return names
-}
-
 // Finished reports whether a pod's containers have ended for good.
 func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed

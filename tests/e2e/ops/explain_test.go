@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -228,6 +229,22 @@ func TestExplainAModificationThatMustWait(t *testing.T) {
 
 	awaitVerdict(t, ns, "pvc/data", "modification-must-wait")
 	awaitVerdictWithoutEC2(t, ns, "pvc/data", "modification-must-wait")
+}
+
+func TestExplainAFifthModificationInADay(t *testing.T) {
+	t.Parallel()
+	ns := c.Namespace(t)
+	id := ns.VolumeID(ns.Claim("data", cluster.InClass(c.StorageClass(t, cluster.Immediate))))
+	require.NoError(t, c.Sim.UpdateVolume(id, func(v *ec2sim.Volume) {
+		for hoursAgo := 4; hoursAgo > 0; hoursAgo-- {
+			v.Modifications = append(v.Modifications, ec2sim.Modification{
+				State: ec2sim.Completed, Started: time.Now().Add(-time.Duration(hoursAgo) * time.Hour),
+			})
+		}
+	}))
+	ns.Kubectl("patch", "pvc", "data", "-p", `{"spec": {"resources": {"requests": {"storage": "2Gi"}}}}`)
+
+	assert.Contains(t, awaitVerdict(t, ns, "pvc/data", "modification-must-wait").Verdict, "four changes in 24 hours")
 }
 
 func TestExplainOtherFailures(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -118,6 +119,19 @@ func TestMoveKeepsWhatTheUserSet(t *testing.T) {
 	})
 }
 
+func TestMoveRefusesAVolumeOnAnOutpost(t *testing.T) {
+	t.Parallel()
+	ns := c.Namespace(t)
+	onOutpost, err := c.Sim.AddVolume(ec2sim.Volume{Zone: cluster.ZoneB, OutpostARN: "arn:aws:outposts:us-east-1:111122223333:outpost/op-0a"})
+	require.NoError(t, err)
+	ns.Volume(ns.StaticClaim("data", onOutpost.ID, cluster.ZoneB))
+
+	cluster.Eventually(t, "the refusal", func() error {
+		said := moveToC(t, ns, "data").readOnly(t).fails(t)
+		return cluster.Expect(strings.Contains(said, "is on an Outpost"), "move said %s", said)
+	})
+}
+
 func TestMoveAnInTreeVolumeAndGoBack(t *testing.T) {
 	t.Parallel()
 	ns := c.Namespace(t)
@@ -152,6 +166,38 @@ func TestMoveAdoptsTheClaimThatAStatefulSetMakesFirst(t *testing.T) {
 	ns.Verify(ns.Running("db", old), sums)
 	require.NoError(t, resume())
 	assert.Equal(t, "gold", ns.GetClaim("data-db-0").Labels["tier"])
+}
+
+func TestMoveKeepsAStatefulSetFromGettingAnEmptyVolume(t *testing.T) {
+	t.Parallel()
+	ns := c.Namespace(t)
+	ns.StatefulSet("db", 1, nil, []string{"data"}, cluster.OnNodes("node-2"))
+	old := ns.Running("db")
+	sums := ns.Write(old)
+	c.Apply(t, `{"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttributesClass", "metadata": {"name": "`+ns.Name+`"},
+		"driverName": "ebs.csi.aws.com", "parameters": {"throughput": "200"}}`)
+	ns.Kubectl("patch", "pvc", "data-db-0", "-p", `{"spec": {"volumeAttributesClassName": "`+ns.Name+`"}}`)
+	ns.Kubectl("wait", "pvc/data-db-0", "--for=jsonpath={.status.currentVolumeAttributesClassName}="+ns.Name, "--timeout="+cluster.Patience.String())
+	whenScaled := func(policy string) {
+		ns.Kubectl("patch", "statefulset/db", "-p", `{"spec": {"persistentVolumeClaimRetentionPolicy": {"whenScaled": "`+policy+`"}}}`)
+	}
+	whenScaled("Delete")
+	assert.Contains(t, moveToC(t, ns, "data-db-0").readOnly(t).fails(t), "scaling down deletes the claim")
+	whenScaled("Retain")
+
+	// The pod is stranded: it may run only in the zone that its volume is not in.
+	ns.Kubectl("patch", "statefulset/db", "--type=merge", "-p",
+		`{"spec": {"template": {"spec": {"affinity": null, "nodeSelector": {"kubernetes.io/hostname": "node-3"}}}}}`)
+	cluster.Eventually(t, "the refusal", func() error {
+		said := moveToC(t, ns, "data-db-0").readOnly(t).fails(t)
+		return cluster.Expect(strings.Contains(said, "its template has another VolumeAttributesClass"), "move said %s", said)
+	})
+
+	ns.Kubectl("scale", "statefulset/db", "--replicas=0")
+	moveToC(t, ns, "data-db-0").succeeds(t)
+	ns.Kubectl("scale", "statefulset/db", "--replicas=1")
+	ns.Verify(ns.Running("db", old), sums)
+	assert.Equal(t, &ns.Name, ns.GetClaim("data-db-0").Spec.VolumeAttributesClassName)
 }
 
 func TestMoveUndoesItselfWhenItsSnapshotFails(t *testing.T) {
@@ -219,17 +265,27 @@ func TestMoveLosesNoWriteOfAPodThatStartsAtTheLastMoment(t *testing.T) {
 
 func TestMoveLosesNoWriteOfAPodThatCameAndWentWhileItWasDead(t *testing.T) {
 	t.Parallel()
-	ns := c.Namespace(t)
-	written(t, ns, ns.Claim("data"))
-	source := ns.VolumeID("data")
-	require.True(t, moveToC(t, ns, "data").killedAfter(t, func(write string) bool { return write == "CreateVolume" }))
-	sums := written(t, ns, "data")
+	for _, kind := range []string{"CSI", "in-tree"} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			ns := c.Namespace(t)
+			if kind == "CSI" {
+				ns.Claim("data")
+			} else {
+				ns.InTreeClaim("data", c.NewVolume(t, cluster.ZoneB), cluster.ZoneB)
+			}
+			written(t, ns, "data")
+			source := ns.VolumeID("data")
+			require.True(t, moveToC(t, ns, "data").killedAfter(t, func(write string) bool { return write == "CreateVolume" }))
+			sums := written(t, ns, "data")
 
-	assert.Contains(t, moveToC(t, ns, "data").succeeds(t), "Starting over: a pod had the volume after the move began")
-	ns.Verify(start(ns, "reader", "node-3", "data"), sums)
-	snapshots, volumes := copiesOf(t, source)
-	assert.Len(t, snapshots, 1)
-	assert.Len(t, volumes, 1)
+			assert.Contains(t, moveToC(t, ns, "data").succeeds(t), "Starting over: a pod had the volume after the move began")
+			ns.Verify(start(ns, "reader", "node-3", "data"), sums)
+			snapshots, volumes := copiesOf(t, source)
+			assert.Len(t, snapshots, 1)
+			assert.Len(t, volumes, 1)
+		})
+	}
 }
 
 func TestMoveThatEC2RefusesCanBeCancelled(t *testing.T) {
