@@ -70,8 +70,12 @@ func (c *Client) attach(ctx context.Context, p pair) (Attachment, error) {
 		return Attachment{}, err
 	}
 	defer release()
-	// The call that lost a detach may have ended before it could wait for that to land.
-	if err := settle(ctx, l.detachLost); err != nil {
+	// The call that lost a detach, or its whole process, may have ended before that could land.
+	lastLost := l.detachLost
+	if !c.recent.isNew(p.volumeID) {
+		lastLost = latest(lastLost, c.started)
+	}
+	if err := settle(ctx, lastLost); err != nil {
 		return Attachment{}, err
 	}
 	a := &attacher{Client: c, pair: p, link: l}

@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/ebs-plugin/ebs-plugin/internal/ec2sim"
 	"github.com/ebs-plugin/ebs-plugin/pkg/cloud"
@@ -131,6 +133,32 @@ func TestStuckAttachIsBackedOut(t *testing.T) {
 		for _, call := range r.callsOf("DetachVolume") {
 			assert.False(t, call.Params.Has("Force"))
 		}
+	})
+}
+
+func TestAKilledControllersBackOutSparesTheNextAttachment(t *testing.T) {
+	inRegion(t, func(t *testing.T, r *region) {
+		node, id := r.instance(ec2sim.Instance{StuckDevices: []string{"/dev/xvdaa"}}), r.volume(ec2sim.Volume{})
+		r.sim.Configure(func(c *ec2sim.Config) { c.Timing.Attach, c.Timing.Detach = time.Second/4, time.Second/4 })
+		r.sim.Inject(ec2sim.Rule{Action: "DetachVolume", HangUp: true, Delay: 8 * time.Second, Times: 1})
+		life, kill := context.WithCancel(r.ctx())
+		go func() {
+			for life.Err() == nil && r.sim.Count("DetachVolume") == 0 {
+				time.Sleep(100 * time.Millisecond)
+			}
+			kill()
+		}()
+		_, err := r.publish(life, id, node)
+		require.Error(t, err)
+
+		r.sim.Configure(func(c *ec2sim.Config) { c.Timing.Sigma = 0 })
+		require.NoError(t, r.sim.UpdateInstance(node, func(i *ec2sim.Instance) { i.StuckDevices = nil }))
+		time.Sleep(time.Second)
+		r.restart()
+		r.mustPublish(id, node)
+		time.Sleep(time.Minute)
+		assert.Len(t, r.callsOf("DetachVolume"), 2, "the lost detach and its repeat")
+		assert.True(t, r.truth(id).AttachedTo(node), "the lost detach took the new attachment")
 	})
 }
 
@@ -295,6 +323,20 @@ func TestMultiAttach(t *testing.T) {
 	})
 }
 
+func TestADeviceNamedWithoutItsFolder(t *testing.T) {
+	inRegion(t, func(t *testing.T, r *region) {
+		r.opts.NodeLocalVolumes = true
+		node, id := r.instance(ec2sim.Instance{}), r.volume(ec2sim.Volume{})
+		require.NoError(t, r.sim.Attach(id, node, "xvdf"))
+		time.Sleep(time.Minute)
+		for _, handle := range []string{id, "local-ebs://dev/xvdf"} {
+			device, err := r.publish(r.ctx(), handle, node)
+			require.NoError(t, err)
+			assert.Equal(t, "/dev/xvdf", device)
+		}
+	})
+}
+
 func TestNodeLocalVolumes(t *testing.T) {
 	inRegion(t, func(t *testing.T, r *region) {
 		node := r.instance(ec2sim.Instance{})
@@ -368,6 +410,25 @@ func TestListVolumes(t *testing.T) {
 		_, err = r.ListVolumes(r.ctx(), &csi.ListVolumesRequest{StartingToken: "nonsense"})
 		requireFailure(t, err, codes.Aborted, "nonsense")
 	})
+}
+
+func TestAListOfAnyLengthFitsInAReply(t *testing.T) {
+	volume := cloud.Volume{
+		ID: "vol-0123456789abcdef0", SizeGiB: 16384, Zone: "ap-southeast-2a", ZoneID: "apse2-az1",
+		OutpostARN: "arn:aws:outposts:ap-southeast-2:111122223333:outpost/op-0123456789abcdef0",
+	}
+	items, next, err := page(&csi.ListVolumesRequest{}, func(v cloud.Volume) string { return v.ID }, func() ([]cloud.Volume, error) {
+		return slices.Repeat([]cloud.Volume{volume}, 3*maxPage), nil
+	})
+	require.NoError(t, err)
+	assert.NotEmpty(t, next)
+	reply := &csi.ListVolumesResponse{}
+	for _, item := range items {
+		reply.Entries = append(reply.Entries, &csi.ListVolumesResponse_Entry{
+			Volume: csiVolume(item), Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: []string{"i-0123456789abcdef0"}},
+		})
+	}
+	assert.Less(t, proto.Size(reply), 4<<20)
 }
 
 func TestWaitersShareReadsAndAnIdleControllerMakesNone(t *testing.T) {
