@@ -10,7 +10,8 @@ import (
 
 const maxMultiAttachments = 16
 
-var deviceName = regexp.MustCompile(`^/dev/(sd[a-z]|sda[12]|xvd[a-z]|xvd[a-c][a-z]|xvdd[a-x])$`)
+// The API reference gives both "/dev/sdh" and "xvdh" as examples.
+var deviceName = regexp.MustCompile(`^(/dev/)?(sd[a-z]|sda[12]|xvd[a-z]|xvd[a-c][a-z]|xvdd[a-x])$`)
 
 type attachmentXML struct {
 	VolumeID            string `xml:"volumeId"`
@@ -106,9 +107,14 @@ func (s *Sim) checkVolumeFree(v *Volume, instance *Instance) error {
 func (s *Sim) checkRoom(instance *Instance, a Attachment) error {
 	kind := s.typeOf(instance)
 	taken := slices.Concat(instance.HiddenDevices, each(instance.Attachments, func(a Attachment) string { return a.Device }))
-	collides := func(name string) bool {
-		return name == a.Device || kind.Xen && strings.Replace(name, "/sd", "/xvd", 1) == strings.Replace(a.Device, "/sd", "/xvd", 1)
+	spelling := func(name string) string {
+		name = strings.TrimPrefix(name, "/dev/")
+		if letters, isSD := strings.CutPrefix(name, "sd"); isSD && kind.Xen {
+			return "xvd" + letters
+		}
+		return name
 	}
+	collides := func(name string) bool { return spelling(name) == spelling(a.Device) }
 	slots, cards := kind.Slots, max(kind.Cards, 1)
 	if !kind.Dedicated {
 		slots -= instance.Interfaces - 1

@@ -50,6 +50,8 @@ func TestAttachRefusals(t *testing.T) {
 	}{
 		{code: value, device: "/dev/nvme1n1"},
 		{code: value, device: "/dev/xvda"},
+		{code: value, device: "xvda"},
+		{code: "", device: "xvdh"},
 		{code: value, device: "/dev/xvdf", instance: ec2sim.Instance{HiddenDevices: []string{"/dev/xvdf"}}},
 		{code: value, device: "/dev/sda", instance: ec2sim.Instance{Type: "m4.large"}},
 		{code: "InvalidVolume.ZoneMismatch", device: "/dev/xvdf", volume: ec2sim.Volume{Zone: zoneB}},
