@@ -29,8 +29,8 @@ func copiesOf(t *testing.T, id string) (snapshots []ec2sim.Snapshot, volumes []e
 	source := volume(t, id)
 	snapshots = slices.DeleteFunc(c.Sim.Snapshots(), func(s ec2sim.Snapshot) bool { return s.VolumeID != id })
 	volumes = slices.DeleteFunc(c.Sim.Volumes(), func(v ec2sim.Volume) bool {
-		const name, namespace = "kubernetes.io/created-for/pvc/name", "kubernetes.io/created-for/pvc/namespace"
-		return v.SnapshotID == "" || v.Tags[name] != source.Tags[name] || v.Tags[namespace] != source.Tags[namespace]
+		inherited := []string{"kubernetes.io/created-for/pvc/name", "kubernetes.io/created-for/pvc/namespace", cluster.TestTag}
+		return v.SnapshotID == "" || slices.ContainsFunc(inherited, func(key string) bool { return v.Tags[key] != source.Tags[key] })
 	})
 	return snapshots, volumes
 }
