@@ -20,6 +20,10 @@ func (w burst) run(ctx context.Context, c conditions, driver string) ([]figure, 
 			stopNeighbour = startNeighbour(ctx, r.sim, c.seed)
 		}
 		err := forEach(ctx, w.volumes, func(ctx context.Context, n int) error {
+			// A fixed order, for the place of the slowest volume in the workers' queue decides the total.
+			if err := sleep(ctx, time.Duration(n)*time.Millisecond); err != nil {
+				return err
+			}
 			id, err := r.create(ctx, n)
 			if err != nil {
 				return err
