@@ -184,7 +184,11 @@ func (w *workload) survive(t cluster.T, d death) timing {
 		w.pod = w.ns.Running(app, w.pod)
 		w.ns.Verify(w.pod, w.sums)
 	}
-	t.Logf("%s: attaching after %.1f s, running after %.1f s", d.name, result.attaching.Seconds(), result.running.Seconds())
+	if result.running == 0 {
+		t.Logf("%s: not running within %.0f s", d.name, giveUpAfter.Seconds())
+	} else {
+		t.Logf("%s: attaching after %.1f s, running after %.1f s", d.name, result.attaching.Seconds(), result.running.Seconds())
+	}
 	victim.Remove(t)
 	return result
 }
