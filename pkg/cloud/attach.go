@@ -52,7 +52,7 @@ func (c *Client) holdLink(ctx context.Context, p pair) (*link, func(), error) {
 
 // Attach attaches a volume, waits until it is attached and returns its device name.
 func (c *Client) Attach(ctx context.Context, volumeID, instanceID string) (string, error) {
-	if !wellFormed(volumeID, "vol-") {
+	if !IsVolumeID(volumeID) {
 		return "", c.notFound("volume", volumeID)
 	}
 	p := pair{volumeID, instanceID}

@@ -12,7 +12,7 @@ import (
 
 // Detach returns once the volume is not attached to the instance. It never forces.
 func (c *Client) Detach(ctx context.Context, volumeID, instanceID string) error {
-	if !wellFormed(volumeID, "vol-") || !wellFormed(instanceID, "i-") {
+	if !IsVolumeID(volumeID) || !wellFormed(instanceID, "i-") {
 		return nil
 	}
 	p := pair{volumeID, instanceID}

@@ -93,7 +93,7 @@ func (c *Client) findSnapshot(ctx context.Context, name string, record *capture)
 }
 
 func (c *Client) takeSnapshot(ctx context.Context, spec SnapshotSpec, record *capture) (Snapshot, error) {
-	if !wellFormed(spec.VolumeID, "vol-") {
+	if !IsVolumeID(spec.VolumeID) {
 		return Snapshot{}, c.notFound("volume", spec.VolumeID)
 	}
 	if lock := spec.Lock; lock != nil && !lock.Expires.IsZero() && lock.Expires.Before(time.Now()) {
@@ -134,7 +134,7 @@ func (c *Client) takeSnapshot(ctx context.Context, spec SnapshotSpec, record *ca
 
 // DeleteSnapshot deletes a snapshot. One that is already gone is no error.
 func (c *Client) DeleteSnapshot(ctx context.Context, id string) error {
-	if !wellFormed(id, "snap-") {
+	if !IsSnapshotID(id) {
 		return nil
 	}
 	_, err := onceKnown(ctx, c, id, func() (*ec2.DeleteSnapshotOutput, error) {

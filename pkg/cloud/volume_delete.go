@@ -11,7 +11,7 @@ import (
 
 // DeleteVolume deletes a volume that is not attached. One that is already gone is no error.
 func (c *Client) DeleteVolume(ctx context.Context, id string) error {
-	if !wellFormed(id, "vol-") {
+	if !IsVolumeID(id) {
 		return nil
 	}
 	if err := c.deleteVolume(ctx, id); err != nil {

@@ -79,7 +79,7 @@ func (c *Client) notFound(kind, id string) error {
 // describeVolumes uses a filter, which omits a missing ID where a list of IDs would fail:
 // new volumes are often missing.
 func (c *Client) describeVolumes(ctx context.Context, ids []string) (map[string]Volume, error) {
-	ids = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !wellFormed(id, "vol-") })
+	ids = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !IsVolumeID(id) })
 	if len(ids) == 0 {
 		return map[string]Volume{}, nil
 	}
