@@ -64,7 +64,7 @@ func (e *exam) checkLimits(ctx context.Context) ([]Check, error) {
 
 // clusterVolumes returns the volumes that the scheduler counts against a node's limit.
 func (e *exam) clusterVolumes(ctx context.Context) (sets.Set[string], error) {
-	pvs, err := e.Kube.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	persistent, err := e.VolumeIDs(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -72,11 +72,7 @@ func (e *exam) clusterVolumes(ctx context.Context) (sets.Set[string], error) {
 	if err != nil {
 		return nil, err
 	}
-	ids := sets.New[string]()
-	for i := range pvs.Items {
-		id, _ := kube.VolumeID(&pvs.Items[i])
-		ids.Insert(id)
-	}
+	ids := sets.New(persistent...)
 	for i := range attachments.Items {
 		if va := &attachments.Items[i]; va.Spec.Source.InlineVolumeSpec != nil {
 			id, _ := kube.AttachmentVolumeID(va, nil)

@@ -61,7 +61,7 @@ func (s *Session) CheckAccount(ctx context.Context, client *cloud.Client, nodes 
 		}
 		return err
 	}
-	ids, err := s.volumeIDs(ctx)
+	ids, err := s.VolumeIDs(ctx)
 	if err != nil {
 		return err
 	}
@@ -80,16 +80,18 @@ func wrongAccount(client *cloud.Client, witnesses string) error {
 		"set AWS_PROFILE or --region", witnesses, client.Region())
 }
 
-func (s *Session) volumeIDs(ctx context.Context) ([]string, error) {
-	list, err := s.Kube.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+// VolumeIDs returns the EBS volumes that the cluster's PersistentVolumes name.
+func (s *Session) VolumeIDs(ctx context.Context) ([]string, error) {
+	var ids []string
+	_, err := kube.EachPage(ctx, s.Kube.CoreV1().PersistentVolumes().List, func(page *corev1.PersistentVolumeList) {
+		for i := range page.Items {
+			if id, ok := kube.VolumeID(&page.Items[i]); ok {
+				ids = append(ids, id)
+			}
+		}
+	})
 	if err != nil {
 		return nil, fmt.Errorf("list the PersistentVolumes: %w", err)
-	}
-	var ids []string
-	for i := range list.Items {
-		if id, ok := kube.VolumeID(&list.Items[i]); ok {
-			ids = append(ids, id)
-		}
 	}
 	return ids, nil
 }
