@@ -1,12 +1,18 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ebs-plugin/ebs-plugin/internal/testenv"
 )
@@ -32,7 +38,26 @@ func (c *Cluster) dumpOnFailure(t T, namespace string) {
 			t.Logf("could not save everything: %v", err)
 		}
 		t.Logf("events, objects and logs are in %s", dir)
+		c.logWarnings(t, namespace)
 	})
+}
+
+// logWarnings is for a CI that keeps a test's output and not its files.
+func (c *Cluster) logWarnings(t T, namespace string) {
+	events, err := c.Client.CoreV1().Events(namespace).List(context.Background(), metav1.ListOptions{FieldSelector: "type=Warning"})
+	if err != nil {
+		t.Logf("could not list the warnings: %v", err)
+		return
+	}
+	slices.SortFunc(events.Items, func(a, b corev1.Event) int { return b.LastTimestamp.Compare(a.LastTimestamp.Time) })
+	logged := map[string]bool{}
+	for _, event := range events.Items {
+		if !logged[event.Reason] {
+			logged[event.Reason] = true
+			t.Logf("last %s in %s, on %s at %s: %s",
+				event.Reason, namespace, event.InvolvedObject.Name, event.LastTimestamp.Format(time.TimeOnly), event.Message)
+		}
+	}
 }
 
 func (c *Cluster) dump(dir, namespace string) error {
