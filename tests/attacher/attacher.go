@@ -85,7 +85,8 @@ func (a *attacher) watch() {
 			current, _ := after.(*storagev1.VolumeAttachment)
 			// The attacher's own writes must not cut a back-off short.
 			resync := old.ResourceVersion == current.ResourceVersion
-			if resync || old.UID != current.UID || !old.DeletionTimestamp.Equal(current.DeletionTimestamp) {
+			reset := old.Status.Attached && current.DeletionTimestamp == nil && !current.Status.Attached
+			if resync || reset || old.UID != current.UID || !old.DeletionTimestamp.Equal(current.DeletionTimestamp) {
 				a.attachmentAdded(current)
 			}
 		},

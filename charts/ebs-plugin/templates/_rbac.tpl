@@ -119,6 +119,7 @@ subjects:
     - {apiGroups: [""], resources: [nodes, nodes/status, pods/status], verbs: [patch]}
     - {apiGroups: [""], resources: [pods], verbs: [delete]}
     - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [delete]}
+    - {apiGroups: [storage.k8s.io], resources: [volumeattachments/status], verbs: [patch]}
     {{- if .Values.controller.failover.placeholderNode }}
     - {apiGroups: [""], resources: [nodes], verbs: [create, delete]}
     {{- end }}

@@ -309,6 +309,12 @@ rules:
     - volumeattachments
     verbs:
     - delete
+  - apiGroups:
+    - storage.k8s.io
+    resources:
+    - volumeattachments/status
+    verbs:
+    - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // removePodsAndAttachments keeps the attachments of a pod that could not be removed, for they bring
@@ -19,40 +20,65 @@ func (p *pass) removePodsAndAttachments(ctx context.Context) error {
 			return err
 		}
 	}
-	free := slices.DeleteFunc(slices.Clone(p.leftovers()), func(a *attachment) bool {
-		owner := p.volumes[a.uid].owner
-		return slices.ContainsFunc(p.stayed, func(pod *corev1.Pod) bool { return owner.Kind != claimKind || usesClaim(pod, owner) })
-	})
+	free := slices.DeleteFunc(p.leftovers(), func(a *attachment) bool { return p.mayUse(p.stayed, a) })
 	return errors.Join(podsErr, p.deleteEach(ctx, free, p.cause()))
 }
 
-// deleteLeftovers frees the volumes of a dead instance and touches nothing else, for the Node and
-// its pods now belong to another. The attacher will send the detach to the new instance, so a
-// volume that someone has attached there is kept.
-func (p *pass) deleteLeftovers(ctx context.Context) error {
+// mayUse gives every pod the benefit of the doubt for a volume that has no claim.
+func (p *pass) mayUse(pods []*corev1.Pod, a *attachment) bool {
+	owner := p.volumes[a.uid].owner
+	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return owner.Kind != claimKind || usesClaim(pod, owner) })
+}
+
+// settleLeftovers deals with the volumes of a dead instance and touches nothing else, for the Node
+// and its pods now belong to another. The attacher will send any call to the new instance, so a
+// volume that someone has attached there is left as it is.
+func (p *pass) settleLeftovers(ctx context.Context) error {
 	dead := p.deadLeftovers(p.fates)
 	cause := fmt.Sprintf("Instance %s, which had the name of node %s before, %s.", p.instance, p.name, p.fate)
 	found, err := p.describe(ctx, dead, p.claims(dead))
 	if err != nil {
 		return err
 	}
-	free := slices.DeleteFunc(dead, func(a *attachment) bool {
-		return p.refuseIfHeld(ctx, found[p.volumes[a.uid].id], p.volumes[a.uid].owners())
-	})
-	return p.deleteEach(ctx, free, cause)
+	var wanted, unwanted []*attachment
+	for _, a := range dead {
+		switch v := p.volumes[a.uid]; {
+		case p.refuseIfHeld(ctx, found[v.id], v.owners()):
+		case !p.mayUse(p.holders, a):
+			unwanted = append(unwanted, a)
+		case a.attached:
+			wanted = append(wanted, a)
+		}
+	}
+	return errors.Join(p.reattachEach(ctx, wanted, cause), p.deleteEach(ctx, unwanted, cause))
 }
 
-// deleteEach names each attachment's version as well as its UID: the attacher rewrites the
-// instance in it before it attaches the volume anywhere else.
+// reattachEach has the attacher start over, with the node's new instance. Deleting would do that too,
+// but Kubernetes takes up to a minute to notice, and two more if it looks during the deletion.
+func (p *pass) reattachEach(ctx context.Context, attachments []*attachment, cause string) error {
+	const object = "that this volume be attached to the instance that has the name now"
+	return p.changeEach(ctx, attachments, reattach, cause, object, func(a *attachment) error {
+		patch := guardedPatch(&metav1.ObjectMeta{UID: a.uid, ResourceVersion: a.version}, fields{"status": fields{"attached": false}})
+		_, err := p.kube.StorageV1().VolumeAttachments().Patch(ctx, a.name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+		return err
+	})
+}
+
 func (p *pass) deleteEach(ctx context.Context, attachments []*attachment, cause string) error {
 	const object = "this volume's attachment to it, so that the volume can be attached again within a minute"
+	return p.changeEach(ctx, attachments, deleteAttachment, cause, object, func(a *attachment) error {
+		return p.kube.StorageV1().VolumeAttachments().Delete(ctx, a.name, metav1.DeleteOptions{
+			Preconditions: &metav1.Preconditions{UID: &a.uid, ResourceVersion: &a.version},
+		})
+	})
+}
+
+// changeEach skips an attachment that has changed. A change must name its version as well as its
+// UID: the attacher rewrites the instance in it before it attaches the volume anywhere else.
+func (p *pass) changeEach(ctx context.Context, attachments []*attachment, what action, cause, object string, change func(*attachment) error) error {
 	var errs []error
 	for _, a := range attachments {
-		err := p.journal.act(ctx, deleteAttachment, p.entry(p.volumes[a.uid].owners(), cause), object, func() error {
-			return p.kube.StorageV1().VolumeAttachments().Delete(ctx, a.name, metav1.DeleteOptions{
-				Preconditions: &metav1.Preconditions{UID: &a.uid, ResourceVersion: &a.version},
-			})
-		})
+		err := p.journal.act(ctx, what, p.entry(p.volumes[a.uid].owners(), cause), object, func() error { return change(a) })
 		if !errors.Is(err, errOvertaken) {
 			errs = append(errs, err)
 		}

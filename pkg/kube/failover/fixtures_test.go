@@ -210,6 +210,12 @@ func (m *machine) hasAttachment(d *disk) bool {
 	return exists(m.t, err)
 }
 
+func (m *machine) attachment(d *disk) *storagev1.VolumeAttachment {
+	va, err := m.Client.StorageV1().VolumeAttachments().Get(m.t.Context(), attachmentName(d.id, d.driver, m.name), metav1.GetOptions{})
+	require.NoError(m.t, err)
+	return va
+}
+
 func (m *machine) holdsInEC2(d *disk) bool {
 	volume, _ := m.sim.Volume(d.id)
 	return volume.AttachedTo(m.instance)
@@ -262,7 +268,7 @@ func (m *machine) withPod() *workload {
 func (l *workload) assertUntouched() {
 	l.t.Helper()
 	assert.Equal(l.t, l.pod, l.current(l.pod))
-	assert.True(l.t, l.hasAttachment(l.disk))
+	assert.True(l.t, l.attachment(l.disk).Status.Attached)
 	if l.hasNode() {
 		assert.False(l.t, l.node().Spec.Unschedulable)
 		assert.Contains(l.t, l.node().Status.VolumesInUse, l.disk.mark())

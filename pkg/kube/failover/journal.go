@@ -27,6 +27,7 @@ const (
 	ReasonVolumeReleased    = "FailoverVolumeReleased"
 	ReasonPodRemoved        = "FailoverPodRemoved"
 	ReasonAttachmentDeleted = "FailoverAttachmentDeleted"
+	ReasonReattaching       = "FailoverReattaching"
 	ReasonPlaceholder       = "FailoverPlaceholderNode"
 	ReasonWouldAct          = "FailoverWouldAct"
 	ReasonFailed            = "FailoverFailed"
@@ -51,6 +52,7 @@ const (
 	clearInUse       action = "clear_in_use"
 	removePod        action = "remove_pod"
 	deleteAttachment action = "delete_attachment"
+	reattach         action = "reattach"
 	placeholderNode  action = "placeholder_node"
 	detachDangling   action = "detach_dangling"
 )
@@ -68,6 +70,8 @@ func (a action) words() (reason, did, do string) {
 		return ReasonPodRemoved, "Removed", "remove"
 	case deleteAttachment:
 		return ReasonAttachmentDeleted, "Deleted", "delete"
+	case reattach:
+		return ReasonReattaching, "Requested", "request"
 	case placeholderNode:
 		return ReasonPlaceholder, "Briefly created", "briefly create"
 	default:

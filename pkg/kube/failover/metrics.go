@@ -46,7 +46,7 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 	}
 
 	// A series that is born at 1 shows no increase, and an alert would miss the first failure.
-	for _, a := range []action{cordon, uncordon, clearInUse, removePod, deleteAttachment, placeholderNode, detachDangling} {
+	for _, a := range []action{cordon, uncordon, clearInUse, removePod, deleteAttachment, reattach, placeholderNode, detachDangling} {
 		for _, result := range []string{resultDone, resultReported, resultFailed} {
 			m.actions.WithLabelValues(string(a), result)
 		}

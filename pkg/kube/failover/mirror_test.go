@@ -11,8 +11,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/ebs-plugin/ebs-plugin/pkg/kube"
 )
 
 // streamOnly serves lists as streams, as newer API servers do and the one in these tests does not.
@@ -56,5 +59,29 @@ func TestSilenceIsTimedOnOurOwnClock(t *testing.T) {
 		stream.Modify(lease("a", 2))
 		assert.True(t, pulseAfter(11*time.Second).beating())
 		assert.True(t, pulseAfter(30*time.Second).lapsed())
+	})
+}
+
+func TestASecondAttachIsTimedFromItsOwnStart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		v := newView()
+		require.NoError(t, v.attachments.Replace(nil, ""))
+		va := &storagev1.VolumeAttachment{
+			ObjectMeta: metav1.ObjectMeta{Name: "a", UID: "first", CreationTimestamp: metav1.Now()},
+			Spec:       storagev1.VolumeAttachmentSpec{Attacher: kube.DriverName},
+		}
+		ageAfter := func(d time.Duration, attached bool) time.Duration {
+			va.Status.Attached = attached
+			require.NoError(t, v.attachments.Update(va))
+			time.Sleep(d)
+			return v.attachments.get("a").age(time.Now())
+		}
+
+		assert.Equal(t, time.Second, ageAfter(time.Second, false))
+		ageAfter(time.Hour, true)
+		assert.Equal(t, time.Second, ageAfter(time.Second, false))
+		assert.Equal(t, 2*time.Second, ageAfter(time.Second, false), "a failed attempt is no new start")
+		va.UID, va.CreationTimestamp = "second", metav1.Now()
+		assert.Equal(t, time.Second, ageAfter(time.Second, false))
 	})
 }

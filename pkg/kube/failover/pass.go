@@ -43,8 +43,8 @@ func (p *pass) steps() []step {
 		return []step{p.readVolumes, p.readHolders, p.confirmNoNode, p.confirmDetached, p.removePodsAndAttachments}
 	case releaseEarly:
 		return []step{p.readVolumes, p.readHolders, p.confirmSilence, p.confirmDetached, p.clearInUse, p.explainToPods}
-	case dropLeftovers:
-		return []step{p.readVolumes, p.deleteLeftovers}
+	case settleLeftovers:
+		return []step{p.readVolumes, p.readHolders, p.settleLeftovers}
 	case explainWait:
 		return []step{p.confirmTrouble, p.readVolumes, p.readHolders, p.explainToPods}
 	case explainLeftovers:

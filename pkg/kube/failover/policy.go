@@ -61,7 +61,7 @@ const (
 	tidyPlaceholder
 	liftCordon
 	releaseEarly
-	dropLeftovers
+	settleLeftovers
 	freeNode
 	freeDeletedNode
 )
@@ -94,7 +94,7 @@ func decide(s *suspect, of fates) verdict {
 	}
 	if dead := s.deadLeftovers(of); len(dead) > 0 {
 		id, worst = of.worst(instancesOf(dead))
-		return judged(dropLeftovers)
+		return judged(settleLeftovers)
 	}
 	explanation := doNothing
 	if s.blocksItsPods() {

@@ -41,10 +41,10 @@ func TestDecide(t *testing.T) {
 		{"deleted and terminated", nil, 0, terminated, freeDeletedNode},
 		{"deleted and shutting down", nil, 0, shuttingDown, explainWait},
 		{"deleted and running", nil, 0, running, explainWait},
-		{"name reused", on("new", "new"), fresh, terminated, dropLeftovers},
-		{"name reused by a node that is cut off", on("new", "new"), lapsed, terminated, dropLeftovers},
-		{"Node object taken over", on("old", "new"), lapsed, terminated, dropLeftovers},
-		{"name reused by a Node that names no instance", on("", ""), lapsed, terminated, dropLeftovers},
+		{"name reused", on("new", "new"), fresh, terminated, settleLeftovers},
+		{"name reused by a node that is cut off", on("new", "new"), lapsed, terminated, settleLeftovers},
+		{"Node object taken over", on("old", "new"), lapsed, terminated, settleLeftovers},
+		{"name reused by a Node that names no instance", on("", ""), lapsed, terminated, settleLeftovers},
 		{"name reused while the old instance lives", on("new", "new"), fresh, stopped, explainLeftovers},
 		{"cordoned by us and reporting again", &node{cordonedByUs: true}, fresh, terminated, liftCordon},
 		{"placeholder left behind", &node{placeholder: true}, fresh, terminated, tidyPlaceholder},
@@ -85,7 +85,7 @@ func TestNoPlanHarmsAnInstanceThatMayLive(t *testing.T) {
 			require.NotEmpty(t, s.node.instance())
 		case freeDeletedNode:
 			require.Nil(t, s.node)
-		case dropLeftovers:
+		case settleLeftovers:
 			named = instancesOf(s.deadLeftovers(of))
 		default:
 			return

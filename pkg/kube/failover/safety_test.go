@@ -264,8 +264,8 @@ func changesUnderAPass(t *testing.T, w *world) {
 		}
 		return w.register(old.t, old.name, zone)
 	}
-	assertSpared := func(old *workload, heir *machine) {
-		w.awaitEvent(old.t, old.disk.claim, failover.ReasonAttachmentDeleted, "had the name")
+	assertSpared := func(old *workload, heir *machine, reason string) {
+		w.awaitEvent(old.t, old.disk.claim, reason, "had the name")
 		assert.False(old.t, heir.node().Spec.Unschedulable)
 		assert.Empty(old.t, w.events(old.t, old.pod, failover.ReasonCordoned))
 		assert.Equal(old.t, "aws:///"+zone+"/"+heir.instance, heir.node().Spec.ProviderID)
@@ -288,21 +288,21 @@ func changesUnderAPass(t *testing.T, w *world) {
 			l := w.newMachine(t).withPod()
 			var heir *machine
 			ts.race(t, http.MethodPatch, "/nodes/"+l.name, l.die, func() { heir = reuseName(l) })
-			assertSpared(l, heir)
+			assertSpared(l, heir, failover.ReasonReattaching)
 			assert.NotNil(t, l.current(l.pod))
 		},
 		"a Node registers before the pods are removed": func(t *testing.T, w *world) {
 			l := w.newMachine(t).withPod()
 			var heir *machine
 			ts.race(t, http.MethodGet, "/persistentvolumes/"+l.disk.claim.Name, dieAndVanish(l), func() { heir = reuseName(l) })
-			assertSpared(l, heir)
+			assertSpared(l, heir, failover.ReasonReattaching)
 			assert.NotNil(t, l.current(l.pod))
 		},
 		"a Node registers before the placeholder": func(t *testing.T, w *world) {
 			l := w.newMachine(t).withPod()
 			var heir *machine
 			ts.race(t, http.MethodDelete, "/pods/"+l.pod.Name, dieAndVanish(l), func() { heir = reuseName(l) })
-			assertSpared(l, heir)
+			assertSpared(l, heir, failover.ReasonAttachmentDeleted)
 		},
 		"a kubelet registers over the placeholder": func(t *testing.T, w *world) {
 			l := w.newMachine(t).withPod()
@@ -324,20 +324,29 @@ func changesUnderAPass(t *testing.T, w *world) {
 			assert.Equal(t, heir, l.current(heir))
 		},
 		"the attacher moves on before the attachment is deleted": func(t *testing.T, w *world) {
+			m := w.newMachine(t)
+			attacherMovesOn(m, m.mount(m.newDisk()), &ts, http.MethodDelete, "")
+		},
+		"the attacher moves on before it is asked to": func(t *testing.T, w *world) {
 			l := w.newMachine(t).withPod()
-			l.deleteNode()
-			heir := reuseName(l)
-			name := attachmentName(l.disk.id, l.disk.driver, l.name)
-			ts.race(t, http.MethodDelete, "/"+name, func() { l.become(ec2sim.Terminated) }, func() {
-				va, err := w.Client.StorageV1().VolumeAttachments().Get(t.Context(), name, metav1.GetOptions{})
-				require.NoError(t, err)
-				va.Annotations["csi.alpha.kubernetes.io/node-id"] = heir.instance
-				_, err = w.Client.StorageV1().VolumeAttachments().Update(t.Context(), va, metav1.UpdateOptions{})
-				require.NoError(t, err)
-			})
-			for end := time.Now().Add(time.Second); time.Now().Before(end); time.Sleep(tick) {
-				require.True(t, l.hasAttachment(l.disk))
-			}
+			attacherMovesOn(l.machine, l.disk, &ts, http.MethodPatch, "/status")
 		},
 	})
+}
+
+// attacherMovesOn gives the disk to a new instance of the same name, just before the controller's
+// request about the old instance's attachment arrives.
+func attacherMovesOn(old *machine, d *disk, ts *traps, method, subresource string) {
+	t := old.t
+	old.deleteNode()
+	heir := old.register(t, old.name, zone)
+	va := old.attachment(d)
+	ts.race(t, method, "/"+va.Name+subresource, func() { old.become(ec2sim.Terminated) }, func() {
+		va.Annotations["csi.alpha.kubernetes.io/node-id"] = heir.instance
+		_, err := old.Client.StorageV1().VolumeAttachments().Update(t.Context(), va, metav1.UpdateOptions{})
+		require.NoError(t, err)
+	})
+	for end := time.Now().Add(time.Second); time.Now().Before(end); time.Sleep(tick) {
+		require.True(t, old.attachment(d).Status.Attached)
+	}
 }

@@ -38,7 +38,7 @@ func newView() *view {
 	v := &view{}
 	v.nodes.trim, v.nodes.carry = trimNode, carryNode
 	v.heartbeats.trim, v.heartbeats.carry = trimLease, carryHeartbeat
-	v.attachments.trim = trimAttachment
+	v.attachments.trim, v.attachments.carry = trimAttachment, carryAttachment
 	return v
 }
 
@@ -161,7 +161,7 @@ type attachment struct {
 	instance string // "" until the attacher has started on it
 	pv       string // "" for a volume that a pod names inline
 	inlineID string
-	since    int64 // Unix time of its creation or, once deleting, its deletion
+	since    int64 // Unix time at which its attach or, once deleting, its detach began
 	attached bool
 	deleting bool
 }
@@ -186,6 +186,17 @@ func trimAttachment(va *storagev1.VolumeAttachment) *attachment {
 		a.inlineID, _ = kube.VolumeID(&corev1.PersistentVolume{Spec: *spec})
 	}
 	return a
+}
+
+// carryAttachment times a second attach from its own start, so that it does not look stuck at once.
+func carryAttachment(old, next *attachment) {
+	if old.uid != next.uid || !next.waiting() {
+		return
+	}
+	next.since = old.since
+	if old.attached {
+		next.since = time.Now().Unix()
+	}
 }
 
 func (a *attachment) age(now time.Time) time.Duration { return now.Sub(time.Unix(a.since, 0)) }

@@ -70,7 +70,8 @@ func documentedRules(opts failover.Options) []rbacv1.PolicyRule {
 	}
 	if opts.Mode == failover.On {
 		rules = append(rules,
-			rule("", "nodes nodes/status pods/status", "patch"), rule("", "pods", "delete"), rule("storage.k8s.io", "volumeattachments", "delete"))
+			rule("", "nodes nodes/status pods/status", "patch"), rule("", "pods", "delete"),
+			rule("storage.k8s.io", "volumeattachments", "delete"), rule("storage.k8s.io", "volumeattachments/status", "patch"))
 		if opts.PlaceholderNode {
 			rules = append(rules, rule("", "nodes", "create delete"))
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ebs-plugin/ebs-plugin/internal/ec2sim"
 	"github.com/ebs-plugin/ebs-plugin/pkg/kube/failover"
@@ -81,6 +82,7 @@ func TestFailoverSparesANewInstanceWithTheSameName(t *testing.T) {
 	heir := addNode(t, s.Name)
 	s.ns.Pod("newcomer", s.ns.Claims("own", 1), cluster.OnNodes(heir.Name), cluster.Writer)
 	newcomer := awaitApp(t, s.ns, "newcomer", heir)
+	attachments := attachmentUIDs(t, heir)
 	s.Terminate(t)
 
 	for i, a := range s.apps {
@@ -94,9 +96,18 @@ func TestFailoverSparesANewInstanceWithTheSameName(t *testing.T) {
 		s.ns.VerifyJournal(pod, journals[i])
 	}
 	assert.False(t, getNode(t, heir.Name).Spec.Unschedulable)
-	assert.Equal(t, []string{failover.ReasonAttachmentDeleted}, actions(s.ns))
+	assert.Subset(t, []string{failover.ReasonReattaching}, actions(s.ns), "the attacher's own resync may come first")
+	assert.ElementsMatch(t, attachments, attachmentUIDs(t, heir), "Kubernetes takes minutes to replace a deleted one")
 	assertStillWriting(t, newcomer)
 	newcomer.verifyIn(newcomer.pod)
+}
+
+func attachmentUIDs(t *testing.T, node *cluster.Node) (uids []types.UID) {
+	t.Helper()
+	for _, attachment := range c.Attachments(t, node.Name) {
+		uids = append(uids, attachment.UID)
+	}
+	return uids
 }
 
 // An admission policy holds the leader between its steps, so that the kill is always midway.
